@@ -1,0 +1,1 @@
+"""Writing and reading TensorBoard's event files. No Ray."""

@@ -1,0 +1,134 @@
+"""Serialized summaries for everything but scalars, made with tensorboardX's builders.
+
+tensorboardX is imported on first use. Its builders rewrite tags, so the tag is set afterwards.
+"""
+
+import importlib.util
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._trouble import warn_once
+
+
+def builders() -> Any:
+    from tensorboardX import summary
+
+    return summary
+
+
+def serialize(key: str, summary: Any) -> bytes:
+    summary.value[0].tag = key
+    return bytes(summary.SerializeToString())
+
+
+def has_media(module: str, what: str) -> bool:
+    """Tell whether an optional package is there, and warn once if not."""
+    if importlib.util.find_spec(module):
+        return True
+    warn_once(
+        ("media", module),
+        f"{what} cannot be logged without {module}. Install the `media` extra of "
+        "ray-multistep-logger.",
+    )
+    return False
+
+
+@cache
+def default_bins() -> NDArray[np.float64]:
+    """TensorFlow's bucket edges: steps of 10% from 1e-12 to 1e20, on both sides of 0."""
+    edges = np.cumprod([1e-12] + [1.1] * 800)
+    edges = edges[edges < 1e20]
+    return np.concatenate([-edges[::-1], [0], edges])
+
+
+def histogram(
+    key: str, values: NDArray[Any], bins: Any = None, max_bins: int | None = None
+) -> bytes | None:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    if not finite.size:
+        warn_once(("empty", key), f"key {key!r}: a histogram with no finite value is left out.")
+        return None
+    if bins is None:
+        bins = np.union1d(default_bins(), [min(finite.min(), -1e20), max(finite.max(), 1e20)])
+    with np.errstate(over="ignore"):
+        proto = builders().make_histogram(finite, bins, max_bins)
+    return serialize(key, builders().Summary(value=[{"histo": proto}]))
+
+
+def single_image(key: str, pixels: NDArray[Any]) -> bytes:
+    """Encode one image, telling its layout from its shape."""
+    if pixels.ndim == 2:
+        layout = "HW"
+    elif pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
+        layout = "HWC"
+    elif pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4):
+        layout = "CHW"
+    else:
+        raise ValueError(f"shape {pixels.shape} is not HW, HWC or CHW with 1, 3 or 4 channels")
+    if pixels.dtype.kind in "iu":
+        pixels = pixels.astype(np.int64).clip(0, 255).astype(np.uint8)
+    return image(key, pixels, layout)
+
+
+def image(key: str, pixels: NDArray[Any], layout: str) -> bytes:
+    return serialize(key, builders().image("_", _to_bytes(pixels), dataformats=layout))
+
+
+def render(key: str, figure: Any, *, close: bool) -> NDArray[np.uint8] | None:
+    """Draw a matplotlib figure as CHW pixels, or a list of them as NCHW."""
+    if not has_media("matplotlib", "Figures"):
+        return None
+    if not all(
+        hasattr(one, "canvas") for one in (figure if isinstance(figure, list) else [figure])
+    ):
+        raise TypeError(f"key {key!r}: expected a matplotlib figure, got {type(figure).__name__}")
+    from tensorboardX.utils import figure_to_image
+
+    return np.asarray(figure_to_image(figure, close))
+
+
+def video(key: str, frames: NDArray[Any], fps: float, layout: str) -> bytes | None:
+    if not has_media("moviepy", "Video"):
+        return None
+    return serialize(key, builders().video("_", _to_bytes(frames), fps, dataformats=layout))
+
+
+def audio(key: str, samples: NDArray[Any], sample_rate: int) -> bytes | None:
+    if not has_media("soundfile", "Audio"):
+        return None
+    if samples.ndim > 1:
+        samples = samples.squeeze()  # torch's writer takes (1, L)
+    samples = np.nan_to_num(samples.astype(np.float64)).clip(-1, 1)
+    return serialize(key, builders().audio("_", samples, sample_rate))
+
+
+def pr_curve(
+    key: str, labels: NDArray[Any], predictions: NDArray[Any], thresholds: int, weights: Any
+) -> bytes:
+    return serialize(key, builders().pr_curve("_", labels, predictions, thresholds, weights))
+
+
+def text(key: str, value: str, *, markdown: bool = False) -> bytes:
+    if not markdown:
+        longest = max(map(len, re.findall("`+", value)), default=0)
+        fence = "`" * max(3, longest + 1)
+        value = f"{fence}\n{value}\n{fence}"
+    return serialize(key, builders().text("_", to_utf8(value)))
+
+
+def to_utf8(value: str) -> str:
+    """Escape lone surrogates, which Python makes of undecodable file names."""
+    return value.encode(errors="backslashreplace").decode()
+
+
+def _to_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    if not pixels.size:
+        raise ValueError(f"shape {pixels.shape} holds no pixel")
+    if pixels.dtype == np.uint8:
+        return pixels
+    scaled = np.nan_to_num(pixels.astype(np.float32)).clip(0, 1) * 255
+    return np.asarray(scaled, np.uint8)

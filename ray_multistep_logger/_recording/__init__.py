@@ -1,0 +1,1 @@
+"""Checking and buffering what training code logs. No Ray."""

@@ -1,0 +1,147 @@
+"""The Train callback: options, and Ray's hooks on the controller and on each worker."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from .. import _current, _ray_compat
+from .._delivery.mailbox import Address
+from .._delivery.outbox import Outbox
+from .._events.location import Location, absolute
+from .._recording import checks
+from .._recording.recorder import Nowhere
+from .controller import RANK_PREFIX, Controller, EnclosingTrial, Options
+from .reduce import OPERATIONS
+
+# Ray gives each run's controller, and each worker, a process of its own. With the state here, the
+# callback holds nothing open when it is pickled, and one given twice finds the work done.
+_controller: Controller | None = None
+_outbox: Outbox | None = None
+
+
+class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: ignore[misc]
+    """Writes what every rank logs, and the numbers that it reports, for TensorBoard.
+
+    Pass it in `ray.train.RunConfig(callbacks=[...])`. Needs Ray Train v2.
+
+    Args:
+        log_dir: A path or URI for the event files. By default they go to `tensorboard/` in the
+            run's folder, or inside a Tune trial, to that trial's.
+        live_interval: Seconds within which points reach the event file. With None they wait for
+            a report, a `flush()` or the worker's end.
+        ranks: Whether each rank gets a TensorBoard run ("all"), or only the first ("rank0").
+        reduce: Keys to combine over all ranks into a run `all_ranks`, each with "mean", "sum",
+            "min" or "max". `*` matches any text. An exact key wins, and then the first match.
+    """
+
+    __module__ = "ray_multistep_logger"  # saved configs must not depend on this file's name
+
+    _trial: EnclosingTrial | None = None
+    _address: Address | None = None
+
+    def __init__(
+        self,
+        *,
+        log_dir: str | os.PathLike[str] | None = None,
+        live_interval: float | None = 5.0,
+        ranks: Literal["all", "rank0"] = "all",
+        reduce: Mapping[str, Literal["mean", "sum", "min", "max"]] | None = None,
+    ) -> None:
+        _ray_compat.require(_ray_compat.TRAIN_NAMES)
+        if ranks not in ("all", "rank0"):
+            raise ValueError(f'ranks must be "all" or "rank0", got {ranks!r}')
+        if not isinstance(reduce, Mapping | None):
+            raise TypeError(f"reduce must map keys to operations, got {checks.describe(reduce)}")
+        rules = {checks.to_key(key): str(how) for key, how in (reduce or {}).items()}
+        for key, how in rules.items():
+            if how not in OPERATIONS:
+                raise ValueError(f"reduce[{key!r}] must be one of {list(OPERATIONS)}, got {how!r}")
+        # A plain dict, because it may be saved with a Tuner and read by later releases.
+        self._options = Options(
+            log_dir=None if log_dir is None else absolute(log_dir, "log_dir"),
+            live_interval=checks.to_interval(live_interval),
+            ranks=ranks,
+            reduce=rules,
+        )._asdict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Ray pickles us to the controller from the process that calls `fit()`, which is the one
+        # moment at which we can see a Tune trial around the trainer.
+        state = dict(vars(self))
+        if trial := _enclosing_trial():
+            state["_trial"] = trial
+        return state
+
+    def setup(self, **info: Any) -> None:
+        """The first hook that Tune calls, and Train v1 with it."""
+        raise ValueError(
+            "MultiStepTrainCallback works with Ray Train v2 only. For Ray Tune, use "
+            "MultiStepLoggerCallback. For a trainer, set RAY_TRAIN_V2_ENABLED=1 and pass this "
+            "callback in ray.train.RunConfig."
+        )
+
+    # On the controller.
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        global _controller
+        if _controller is None:
+            _controller = Controller(Options(**self._options), train_run_context, self._trial)
+
+    def before_worker_group_start(self, worker_group_context: Any) -> None:
+        if _controller:
+            self._address = _controller.start_attempt(worker_group_context.num_workers)
+
+    def after_report(self, training_report: Any, metrics: list[dict[str, Any]]) -> None:
+        if _controller:
+            _controller.add_report(metrics, with_checkpoint=bool(training_report.checkpoint))
+
+    def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
+        if _controller:
+            _controller.poll()
+
+    def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        if _ray_compat.is_aborted(current_state):  # Ctrl-C: no other hook follows
+            _close(finished=False)
+
+    def after_controller_finish(self, result: Any) -> None:
+        _close(finished=result.error is None)
+
+    # On a worker.
+
+    def after_init_train_context(self) -> None:
+        global _outbox
+        if self._address is None or _outbox is not None:
+            return
+        rank = _ray_compat.train_rank()
+        if rank and self._options["ranks"] == "rank0" and not self._options["reduce"]:
+            _current.set_run(Nowhere())
+            return
+        _outbox = Outbox(self._address._replace(run=f"{RANK_PREFIX}{rank}"))
+        _outbox.start()
+        _current.set_run(_outbox)
+
+    @contextmanager
+    def on_report(self) -> Iterator[None]:
+        if _outbox is not None:
+            _outbox.flush()  # a restart will not log again what came before a checkpoint
+        yield
+
+    def before_worker_shutdown(self) -> None:
+        if _outbox is not None:
+            _outbox.close()
+
+
+def _close(*, finished: bool) -> None:
+    global _controller
+    controller, _controller = _controller, None
+    if controller:
+        controller.close(finished=finished)
+
+
+def _enclosing_trial() -> EnclosingTrial | None:
+    if (trainable := _ray_compat.live_trainable()) is None:
+        return None
+    storage = _ray_compat.storage_of(trainable)
+    folder = Location.on(storage.storage_filesystem, storage.trial_fs_path)
+    return EnclosingTrial(_current.recorder().address, storage.trial_dir_name, folder)

@@ -1,0 +1,102 @@
+"""The controller's side of one Train run."""
+
+from typing import Any, NamedTuple
+
+from .. import _ray_compat
+from .._batch import Column, Packed, under
+from .._delivery.collector import Collector
+from .._delivery.inbox import Inbox
+from .._delivery.mailbox import Address
+from .._events.location import Location
+from .._trouble import Trouble
+from .destination import ToFolder, ToTrial
+from .reduce import Reducer
+from .reports import ReportCount, report_columns
+
+RANK_PREFIX = "rank_"
+
+
+class Options(NamedTuple):
+    log_dir: str | None
+    live_interval: float | None
+    ranks: str
+    reduce: dict[str, str]
+
+
+class EnclosingTrial(NamedTuple):
+    """The Tune trial that made the trainer."""
+
+    address: Address | None  # None if the Tune run lacks our callback
+    name: str
+    folder: Location
+
+
+class Controller:
+    def __init__(self, options: Options, run_context: Any, trial: EnclosingTrial | None) -> None:
+        filesystem, folder, snapshot = _ray_compat.train_folder(run_context)
+        self._options = options
+        self._trouble = Trouble()
+        self._destination = self._choose(Location.on(filesystem, folder), trial)
+        self._inbox = Inbox(self._trouble)
+        self._collector = Collector(f"train:{folder}", self._inbox, self._receive, self._trouble)
+        self._reports = ReportCount(filesystem, folder, snapshot)
+        self._reducer = Reducer({}, 0, self._trouble)
+        self._last_report: object = None
+        self._attempt = 0
+
+    def start_attempt(self, ranks: int) -> Address:
+        """Give the workers' address. Each fills in its own run."""
+        if self._attempt:
+            self.poll()  # the old workers are gone, so this is the last of their points
+        self._attempt += 1
+        self._reducer = Reducer(self._options.reduce, ranks, self._trouble)
+        self._reports.rewind()
+        return Address(self._collector.name, "", self._attempt, self._options.live_interval)
+
+    def add_report(self, metrics: list[dict[str, Any]], *, with_checkpoint: bool) -> None:
+        if metrics is self._last_report:  # the callback was given twice
+            return
+        self._last_report = metrics
+        self._reports.add(with_checkpoint=with_checkpoint)
+        for rank, reported in enumerate(metrics):
+            columns = report_columns(reported, self._reports.count)
+            self._write(rank, columns, f"reports {self._attempt}", self._attempt)
+
+    def poll(self) -> None:
+        self._collector.drain()
+        self._combine()
+        self._destination.poll()
+
+    def close(self, *, finished: bool) -> None:
+        self._collector.close()
+        self._combine()
+        if finished:
+            self._reducer.close()
+        self._destination.close()
+        self._trouble.report()
+
+    def _choose(self, folder: Location, trial: EnclosingTrial | None) -> ToFolder | ToTrial:
+        if self._options.log_dir:
+            location = Location.parse(self._options.log_dir).child(trial.name if trial else "")
+        elif trial and trial.address:
+            return ToTrial(trial.address)
+        else:
+            location = trial.folder if trial else folder.child("tensorboard")
+        return ToFolder(location, self._trouble)
+
+    def _receive(self, packed: Packed) -> None:
+        batch = self._inbox.unpack(packed)
+        if batch and self._inbox.admit(batch):
+            rank = int(batch.run.removeprefix(RANK_PREFIX))
+            self._write(rank, batch.columns, batch.sender, batch.attempt or self._attempt)
+
+    def _write(self, rank: int, columns: list[Column], sender: str, attempt: int) -> None:
+        if self._options.ranks == "all" or rank == 0:
+            self._destination.write(under(f"{RANK_PREFIX}{rank}", columns), sender, attempt)
+        if attempt == self._attempt:
+            self._reducer.add(rank, columns)
+
+    def _combine(self) -> None:
+        if columns := self._reducer.combine():
+            sender = f"reduce {self._attempt}"
+            self._destination.write(under("all_ranks", columns), sender, self._attempt)

@@ -1,0 +1,44 @@
+"""Where a Train controller puts the points: in a folder, or with the Tune trial around it."""
+
+from .._batch import Column
+from .._delivery.mailbox import Address
+from .._delivery.outbox import Outbox
+from .._events.location import Location
+from .._events.run import Run, store_for
+from .._trouble import Trouble
+
+
+class ToFolder:
+    def __init__(self, location: Location, trouble: Trouble) -> None:
+        self._store = store_for(location, trouble)
+        self._run = Run(self._store, location)
+
+    def write(self, columns: list[Column], sender: str, attempt: int) -> None:
+        self._run.write(columns, sender, attempt)
+
+    def poll(self) -> None:
+        self._store.poll()
+
+    def close(self) -> None:
+        self._store.close()
+
+
+class ToTrial:
+    """The Tune driver writes the points as sub-runs of the trial, wherever its events go."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._outbox = Outbox(address)
+        self._attempt = 1
+
+    def write(self, columns: list[Column], sender: str, attempt: int) -> None:
+        if attempt > self._attempt:  # a new sender, so that the driver applies the restart rule
+            self._outbox.close()
+            self._outbox, self._attempt = Outbox(self._address), attempt
+        self._outbox.forward(columns)
+
+    def poll(self) -> None:
+        self._outbox.flush()
+
+    def close(self) -> None:
+        self._outbox.close()

@@ -1,0 +1,68 @@
+"""What ranks pass to `ray.train.report`, and the count that it is plotted against."""
+
+import json
+import numbers
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._batch import Column, pack_point
+from .._events.location import run_bounded
+from .._recording import checks
+
+_FILE = "multistep_reports.json"
+_PATIENCE = 10.0
+
+
+def report_columns(metrics: Mapping[Any, Any], step: int) -> list[Column]:
+    now = time.time()
+    columns: list[Column] = []
+    for name, value in _numbers(metrics, "ray/train", 0):
+        with suppress(TypeError, ValueError):  # a report may hold anything
+            key = checks.to_key(name)
+            columns.append(("", key, pack_point(now, step, checks.to_value(key, value))))
+    return columns
+
+
+def _numbers(value: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping) and depth < checks.MAX_NESTING:
+        for child_name, child in value.items():
+            yield from _numbers(child, f"{name}/{child_name}", depth + 1)
+    elif isinstance(value, (numbers.Real, np.generic, np.ndarray)):
+        yield name, value
+
+
+class ReportCount:
+    """Goes back with training: a restart continues from the count at the last checkpoint.
+
+    Ray's own count does not, so that count is saved in the run's folder, for a resumed run.
+    """
+
+    def __init__(self, filesystem: Any, folder: str, snapshot: str) -> None:
+        self.count = 0
+        self._at_checkpoint = 0
+        self._filesystem = filesystem
+        self._path = f"{folder}/{_FILE}"
+        run_bounded([lambda: self._load(snapshot)], _PATIENCE)
+
+    def rewind(self) -> None:
+        self.count = self._at_checkpoint
+
+    def add(self, *, with_checkpoint: bool) -> None:
+        self.count += 1
+        if with_checkpoint:
+            self._at_checkpoint = self.count
+            # Ray has just written its own state to this folder, and fails if it cannot.
+            run_bounded([self._save], _PATIENCE)
+
+    def _load(self, snapshot: str) -> None:
+        if self._filesystem.get_file_info(snapshot).is_file:
+            with self._filesystem.open_input_stream(self._path) as source:
+                self._at_checkpoint = int(json.loads(source.read())["reports_at_checkpoint"])
+
+    def _save(self) -> None:
+        with self._filesystem.open_output_stream(self._path) as sink:
+            sink.write(json.dumps({"reports_at_checkpoint": self._at_checkpoint}).encode())

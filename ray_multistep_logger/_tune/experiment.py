@@ -1,0 +1,180 @@
+"""The driver's side of one Tune run."""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import _ray_compat
+from .._batch import IN_SETUP, Packed, join
+from .._delivery.collector import Collector
+from .._delivery.inbox import Inbox
+from .._events import hparams, summaries
+from .._events.location import Location
+from .._events.run import Run, store_for
+from .._trouble import Trouble
+from . import carrier, results
+
+
+class Options(NamedTuple):
+    log_dir: str | None
+    live_interval: float | None
+    hparams: str
+    result_prefix: str
+    result_step_key: str | None
+
+
+@dataclass
+class _Trial:
+    trial: Any
+    run: Run
+    attempts: int = 0
+    started_in: int = -1  # the turn of Tune's loop
+    noted: Any = None  # the checkpoint of the last PBT exploit
+    noted_at: int = -1
+
+
+class Experiment:
+    """Every method may be called twice for one event, by two callbacks, and then acts once."""
+
+    def __init__(self, options: Options, first_trial: Any) -> None:
+        self._options = options
+        self._trouble = Trouble()
+        self._log_dir = Location.parse(options.log_dir) if options.log_dir else None
+        staging = Location(first_trial.local_experiment_path)
+        self._store = store_for(self._log_dir or staging, self._trouble)
+        self._inbox = Inbox(self._trouble)
+        self._collector = Collector(
+            first_trial.remote_experiment_path, self._inbox, self._receive, self._trouble
+        )
+        self._all_trials: list[Any] = []
+        self._trials: dict[str, _Trial] = {}
+        self._by_folder: dict[str, _Trial] = {}
+        self._unfinished: OrderedDict[str, Any] = OrderedDict()
+        self._turn = 0
+        self._last_result: dict[str, Any] | None = None
+
+    def start_trial(self, trial: Any) -> None:
+        state = self._state(trial)
+        if state.started_in == self._turn:
+            return
+        self._collector.drain()  # the last attempt's end, and this one's `setup()`
+        state.started_in = self._turn
+        state.attempts += 1
+        resumed_from = _ray_compat.resume_metrics(trial)
+        greeting = {
+            "mailbox": self._collector.name,
+            "run": trial.relative_logdir,
+            "attempt": state.attempts,
+            "live_interval": self._options.live_interval,
+            "resumes": bool(resumed_from),
+        }
+        _ray_compat.call_in_actor(trial, _greeter(), greeting)
+        if state.attempts == 1:
+            self._open_row(state)
+        if resumed_from.get("trial_id", trial.trial_id) != trial.trial_id:
+            self._note_exploit(state, resumed_from)
+
+    def add_result(self, trial: Any, result: dict[str, Any]) -> None:
+        if result is self._last_result:
+            return
+        self._last_result = result
+        state = self._state(trial)
+        for packed in carrier.unload(result):
+            self._receive(packed, state)
+        columns = results.result_columns(
+            result, self._options.result_prefix, self._options.result_step_key, self._trouble
+        )
+        state.run.write(columns, f"results {state.attempts}", state.attempts)
+
+    def end_trial(self, trial: Any, *, failed: bool) -> None:
+        state = self._state(trial)
+        if not state.attempts and failed:  # it failed in `setup()`
+            state.attempts = 1
+            self._open_row(state)
+        if self._unfinished.pop(trial.trial_id, None):
+            state.run.write_summary(hparams.end(failed=failed))
+
+    def poll(self, trials: list[Any]) -> None:
+        self._turn += 1
+        self._all_trials = trials
+        self._collector.poll()
+        self._store.poll()
+        # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
+        # the last poll, and rightly gets no final status: those trials can be restored.)
+        while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
+            self.end_trial(trial, failed=trial.status == trial.ERROR)
+
+    def close(self) -> None:
+        self._collector.close()
+        self._store.close()
+        self._trouble.report()
+
+    def _state(self, trial: Any) -> _Trial:
+        if trial.trial_id not in self._trials:
+            trial.init_local_path()
+            if self._log_dir:
+                run = Run(self._store, self._log_dir.child(trial.relative_logdir))
+            else:
+                copy = Location.on(trial.storage.storage_filesystem, trial.path)
+                run = Run(self._store, Location.on(None, trial.local_path), copy)
+            self._trials[trial.trial_id] = self._by_folder[trial.relative_logdir] = _Trial(
+                trial, run
+            )
+        return self._trials[trial.trial_id]
+
+    def _find(self, folder: str) -> _Trial | None:
+        if folder in self._by_folder:
+            return self._by_folder[folder]
+        # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
+        found = (trial for trial in reversed(self._all_trials) if trial.relative_logdir == folder)
+        return next(map(self._state, found), None)
+
+    def _receive(self, packed: Packed, rode_with: _Trial | None = None) -> None:
+        batch = self._inbox.unpack(packed)
+        state = batch and (rode_with or self._find(batch.run))
+        if batch is None or state is None:
+            return
+        pending = state.trial.status == state.trial.PENDING
+        attempt = batch.attempt or state.attempts + pending
+        if batch.attempt == IN_SETUP and not rode_with:
+            if _ray_compat.resume_metrics(state.trial):
+                return  # `setup()` repeating itself before a restore
+            if not pending:
+                # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
+                # What the spare one logs must supersede nothing.
+                attempt = IN_SETUP
+        if self._inbox.admit(batch):
+            # A trial's own HParams row is ours, whatever its framework would put there.
+            columns = [column for column in batch.columns if column[:2] != ("", hparams.START)]
+            state.run.write(columns, batch.sender, attempt)
+
+    def _open_row(self, state: _Trial) -> None:
+        if self._options.hparams != "none":
+            values = results.hparam_values(state.trial, self._options.hparams)
+            state.run.write_summary(hparams.start(values))
+            self._unfinished[state.trial.trial_id] = state.trial
+
+    def _note_exploit(self, state: _Trial, donor: dict[str, Any]) -> None:
+        if state.trial.checkpoint is state.noted:  # a failure has brought the trial back to it
+            return
+        state.noted = state.trial.checkpoint
+        # A step that did not grow would hide the earlier notes.
+        state.noted_at = max(donor.get("training_iteration", 0), state.noted_at + 1)
+        tag = join(self._options.result_prefix, "pbt_exploit")
+        note = results.exploit_note(state.trial, donor, with_config=self._options.hparams != "none")
+        item = (state.noted_at, time.time(), summaries.text(tag, note))
+        state.run.write([("", tag, item)], "notes", state.attempts)
+
+
+def _greeter() -> Any:
+    """Give a function that is pickled whole, so that it runs where we are not installed too."""
+
+    def greet(trainable: Any, greeting: dict[str, Any]) -> None:
+        try:
+            from ray_multistep_logger._tune import trial
+        except ImportError:
+            return  # then the trial cannot be calling `log` either
+        trial.greet(trainable, greeting)
+
+    return greet

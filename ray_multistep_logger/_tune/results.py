@@ -1,0 +1,104 @@
+"""What a trial's result and config become in TensorBoard."""
+
+import re
+import time
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from ray.tune.utils import flatten_dict
+
+from .. import _ray_compat
+from .._batch import Column, join, pack_point
+from .._events import hparams, summaries
+from .._recording.checks import STEP_LIMIT, to_value
+from .._trouble import Trouble
+
+_NOT_PLOTTED = ("config", "pid", "timestamp", "time_total_s", "training_iteration")
+_NUMBERS = (int, float, np.float32, np.int32, np.int64)
+
+
+def result_columns(
+    result: dict[str, Any], prefix: str, step_key: str | None, trouble: Trouble
+) -> list[Column]:
+    """Give the tags, steps and values that Ray's `TBXLoggerCallback` would write."""
+    flat = flatten_dict({k: v for k, v in result.items() if k not in _NOT_PLOTTED})
+    if step_key is None:
+        given = result.get("timesteps_total") or result.get("training_iteration")
+    else:
+        given = result.get(step_key, flat.get(step_key))
+    step = _to_step(given)
+    if step is None:
+        trouble.warn_once(
+            "step",
+            f"a result has no usable step: its {step_key or 'timesteps_total'!r} is {given!r}. "
+            "Such results are left out of TensorBoard, and are still in result.json.",
+        )
+        return []
+
+    now = time.time()
+    columns: list[Column] = []
+    for name, value in flat.items():
+        if isinstance(value, _NUMBERS):
+            if value == value:
+                tag = _tag(prefix, name)
+                columns.append(("", tag, pack_point(now, step, to_value(tag, value))))
+        elif (isinstance(value, list) and value) or (isinstance(value, np.ndarray) and value.size):
+            tag = _tag(prefix, name)
+            if summary := _array_summary(tag, value, trouble):
+                columns.append(("", tag, (step, now, summary)))
+    return columns
+
+
+def hparam_values(trial: Any, which: str) -> dict[str, hparams.Value]:
+    everything = hparams.flatten(trial.config)
+    if which == "all":
+        return everything
+    # Values are read from the config: `evaluated_params` has placeholders for objects.
+    chosen = {*map(str, trial.evaluated_params), *_ray_compat.sampled_paths(trial)}
+    return {
+        name: value
+        for name, value in everything.items()
+        if any(f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/") for path in chosen)
+    }
+
+
+def exploit_note(trial: Any, donor: dict[str, Any], *, with_config: bool) -> str:
+    lines = [
+        f"Exploited trial {donor['trial_id']} at its iteration {donor.get('training_iteration')}."
+    ]
+    if with_config:
+        lines.append("New config:")
+        lines += [f"  {name}: {value}" for name, value in hparams.flatten(trial.config).items()]
+    return "\n".join(lines)
+
+
+def _to_step(given: Any) -> int | None:
+    try:
+        step = int(given)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return step if -STEP_LIMIT <= step < STEP_LIMIT else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _tag(prefix: str, name: object) -> str:
+    return join(prefix, re.sub(r"[^-/\w.]", "_", str(name))) or "_"  # as tensorboardX renames
+
+
+def _array_summary(tag: str, value: Any, trouble: Trouble) -> bytes | None:
+    build = summaries.builders()
+    dimensions = value.ndim if isinstance(value, np.ndarray) else 1
+    try:
+        if dimensions in (3, 4):
+            summary = build.image("_", value, dataformats="NCHW"[-dimensions:])
+        elif dimensions != 5:
+            summary = build.histogram("_", value, summaries.default_bins())
+        elif summaries.has_media("moviepy", "Video"):
+            summary = build.video("_", value, fps=20)
+        else:
+            return None
+    except Exception as error:  # a result may hold anything, and must not stop the driver
+        trouble.warn_once(("result", tag), f"cannot show {tag!r} in TensorBoard: {error}")
+        return None
+    return summaries.serialize(tag, summary)

@@ -1,0 +1,171 @@
+"""The worker's side: ties the buffer to the life of a plain Trainable.
+
+Ray copies a Trainable's methods onto its actor class, so we wrap them on the live instance. The
+callback greets the actor as each attempt starts, before Tune restores it or runs a step. Only
+`setup()` comes earlier than that, so a call from there has to discover the Trainable by itself.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.tune.trainable import FunctionTrainable
+
+from .. import _current, _ray_compat
+from .._batch import IN_SETUP
+from .._delivery.courier import mailbox_exists
+from .._delivery.mailbox import Address, mailbox_name
+from .._delivery.outbox import Outbox
+from .._recording.recorder import Nowhere
+from . import carrier
+
+DEFAULT_LIVE_INTERVAL = 5.0
+_THREAD_PATIENCE = 5.0
+_EAGER_IN_SETUP = 100  # if `setup()` raises, Ray ends the process and calls nothing
+
+_NO_TUNE_CALLBACK = Nowhere(
+    "this trial logs points, but its run has no MultiStepLoggerCallback, so nothing is kept. "
+    "Pass callbacks=[MultiStepLoggerCallback()] to tune.RunConfig or tune.run."
+)
+_ENDED = Nowhere("a point was logged after its trial had ended, so it is dropped.")
+
+_link: "_Link | None" = None
+_linking = threading.RLock()
+
+
+def discover(trainable: Any) -> None:
+    """Called when a trial logs before any greeting."""
+    with _linking:
+        if _link is None:
+            _link_to(trainable).prepare(_ray_compat.is_in_setup(trainable))
+
+
+def greet(trainable: Any, greeting: dict[str, Any]) -> None:
+    """Called by the driver, which may be of another version: keep the name and the keys."""
+    with _linking:
+        _link_to(trainable).start(greeting)
+
+
+def _link_to(trainable: Any) -> "_Link":
+    global _link
+    if _link is None:
+        _link = _Link(trainable)
+    return _link
+
+
+class _Link:
+    def __init__(self, trainable: Any) -> None:
+        self._trainable = trainable
+        self._is_function = isinstance(trainable, FunctionTrainable)
+        self._outbox: Outbox | None = None
+        self._started = False
+        self._task: str | None = None
+        self._loaded: list[dict[str, Any]] = []  # the results of that task that carry batches
+        for name in ("step", "log_result", "save_checkpoint", "reset_config", "cleanup"):
+            original = getattr(trainable, name)
+            wrapper = functools.partial(getattr(self, f"_{name}"), original)
+            setattr(trainable, name, functools.update_wrapper(wrapper, original))
+
+    def prepare(self, in_setup: bool = True) -> None:
+        """Take what is logged before the greeting."""
+        storage = _ray_compat.storage_of(self._trainable)
+        mailbox = mailbox_name(storage.experiment_fs_path)
+        # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
+        address = Address(mailbox, storage.trial_dir_name, IN_SETUP, DEFAULT_LIVE_INTERVAL)
+        # A class that Tune sets up and never starts gets no greeting, and may log in `cleanup`.
+        if in_setup or (not self._is_function and mailbox_exists(mailbox)):
+            self._open(address, eager=_EAGER_IN_SETUP)
+        else:
+            _current.set_run(_NO_TUNE_CALLBACK)
+
+    def start(self, greeting: dict[str, Any]) -> None:
+        address = Address(*(greeting[field] for field in Address._fields))
+        self._started = True
+        if self._outbox is not None and not greeting["resumes"]:
+            self._outbox.redirect(address)
+            return
+        if self._outbox is not None:
+            self._outbox.abandon()  # `setup()` has logged all this before, in the first attempt
+        self._open(address)
+
+    def _open(self, address: Address, eager: int = 0) -> None:
+        self._outbox = Outbox(address, eager=eager)
+        self._outbox.start()
+        _current.set_run(self._outbox)
+
+    def _end(self) -> None:
+        if self._outbox and not self._started and not mailbox_exists(self._outbox.address.mailbox):
+            self._check_started()
+        self._unload()
+        if self._outbox is not None:
+            _current.set_run(_ENDED)
+            self._outbox.close()
+        self._outbox, self._started = None, False
+
+    def _check_started(self) -> None:
+        if self._outbox is not None and not self._started:
+            if self._outbox.used:
+                _NO_TUNE_CALLBACK.discard()
+            _current.set_run(_NO_TUNE_CALLBACK)
+            self._outbox.abandon()
+            self._outbox = None
+
+    def _is_new_task(self) -> bool:
+        """With TUNE_RESULT_BUFFER_LENGTH, one task runs many steps and returns them together."""
+        return bool(ray.get_runtime_context().get_task_id() != self._task)
+
+    def _unload(self) -> None:
+        """Ray keeps the last result, and would save it with the next checkpoint."""
+        for result in self._loaded:
+            carrier.unload(result)
+        self._loaded.clear()
+
+    def _step(self, original: Callable[[], Any]) -> Any:
+        self._check_started()
+        if self._outbox is None:
+            return original()
+        if self._is_new_task():  # Tune asks for a step only when it has dealt with the last
+            self._unload()
+            self._outbox.arrived()
+        try:
+            return original()
+        except Exception:
+            self._outbox.flush()  # ahead of the next attempt's points
+            raise
+
+    def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
+        original(result)
+        self._check_started()
+        if self._outbox is not None:
+            self._task = ray.get_runtime_context().get_task_id()
+            if batches := self._outbox.ride():
+                carrier.load(result, batches)
+                self._loaded.append(result)
+
+    def _save_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._loaded and self._is_new_task():
+            self._unload()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            if self._outbox is not None:
+                self._outbox.flush()  # a pause may follow, and then another actor
+
+    def _reset_config(self, original: Callable[[Any], bool], new_config: dict[str, Any]) -> bool:
+        # A function's reset lets the old trial's thread finish. A class's sets up the new trial.
+        if self._is_function and not original(new_config):
+            return False
+        self._end()
+        self.prepare()
+        return self._is_function or original(new_config)
+
+    def _cleanup(self, original: Callable[[], None]) -> None:
+        thread = _ray_compat.function_thread() if self._is_function else None
+        try:
+            original()
+        finally:
+            if thread is not None and thread.is_alive():
+                thread.join(_THREAD_PATIENCE)  # for the function's `finally:` blocks
+            self._end()

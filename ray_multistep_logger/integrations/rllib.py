@@ -1,0 +1,101 @@
+"""An RLlib callback."""
+
+from functools import partial
+from typing import Any
+
+from .. import _current
+from .._api import flush, log_dict
+from .._delivery.mailbox import Address
+from .._delivery.outbox import Outbox
+from ._extras import needs_extra
+
+with needs_extra("rllib"):
+    from ray.rllib.callbacks.callbacks import RLlibCallback
+
+__all__ = ["MultiStepRLlibCallback"]
+
+
+class MultiStepRLlibCallback(RLlibCallback):
+    """Pass to `config.callbacks(...)`, in a Tune run that has `MultiStepLoggerCallback`.
+
+    `log` then works in remote EnvRunners and Learners, each in a sub-run of its own:
+    `env_runner_1`, `evaluation_runner_1`, `learner_0` and so on. Every episode also gives a point
+    of `episode/return` and `episode/length`, on the axis of environment steps. Needs RLlib's new
+    API stack.
+    """
+
+    # Class attributes: a user's subclass need not call our constructor.
+    _address: Address | None = None
+    _last_step = 0
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        self._connect(algorithm)
+
+    def on_env_runners_recreated(self, *, algorithm: Any, **kwargs: Any) -> None:
+        self._connect(algorithm)
+
+    def on_train_result(self, *, algorithm: Any, **kwargs: Any) -> None:
+        if _current.recorder().address != self._address:  # it is final only after `setup()`
+            self._connect(algorithm)
+        elif _has_remote_learners(algorithm):  # they have no hook of their own
+            algorithm.learner_group.foreach_learner(lambda learner: flush())
+
+    def on_sample_end(self, *, env_runner: Any = None, **kwargs: Any) -> None:
+        if env_runner is not None and env_runner.worker_index:  # RLlib may stop it at any time
+            flush()
+
+    def on_episode_end(
+        self, *, episode: Any, env_runner: Any, prev_episode_chunks: Any = None, **kwargs: Any
+    ) -> None:
+        chunks = [*(prev_episode_chunks or ()), episode]
+        # RLlib tells each runner the algorithm's total once an iteration, also after a restore.
+        # Counting on from there by this episode's steps keeps two episodes from sharing a step.
+        total = getattr(env_runner, "num_env_steps_sampled_lifetime", 0) or 0
+        self._last_step = max(self._last_step, int(total)) + max(1, len(episode))
+        values = {
+            "return": sum(chunk.get_return() for chunk in chunks),
+            # Not the chunks' lengths: a local Learner pads the earlier ones with a step.
+            "length": episode.env_t if hasattr(episode, "env_t") else episode.t,
+        }
+        prefix = "evaluation/episode" if env_runner.config.in_evaluation else "episode"
+        log_dict({prefix: values}, self._last_step)
+
+    def _connect(self, algorithm: Any) -> None:
+        self._address = _current.recorder().address
+        if self._address is None:
+            return
+        groups = {
+            "env_runner": algorithm.env_runner_group,
+            "evaluation_runner": algorithm.eval_env_runner_group,
+        }
+        for name, group in groups.items():
+            if group is not None:
+                join = partial(_join_runner, self._address, name)
+                group.foreach_env_runner(join, local_env_runner=False)
+        if _has_remote_learners(algorithm):
+            algorithm.learner_group.foreach_learner(partial(_join_learner, self._address))
+
+
+def _has_remote_learners(algorithm: Any) -> bool:
+    return algorithm.learner_group is not None and bool(algorithm.learner_group.is_remote)
+
+
+def _join_runner(address: Address, name: str, runner: Any) -> None:
+    _join(address, f"{name}_{runner.worker_index}")
+
+
+def _join_learner(address: Address, learner: Any) -> None:
+    import torch.distributed as distributed
+
+    _join(address, f"learner_{distributed.get_rank() if distributed.is_initialized() else 0}")
+
+
+def _join(address: Address, sub_run: str) -> None:
+    outbox = _current.recorder()
+    if isinstance(outbox, Outbox):
+        outbox.redirect(address)
+        outbox.flush()
+    else:
+        outbox = Outbox(address, sub_run=sub_run)
+        outbox.start()
+        _current.set_run(outbox)

@@ -1,0 +1,38 @@
+"""A callback for the `Trainer` of Hugging Face transformers."""
+
+import numbers
+from typing import Any
+
+from ._extras import needs_extra
+from ._repeats import WithoutRepeats
+from ._summary_writer import SummaryWriter
+
+with needs_extra("transformers"):
+    from transformers import TrainerCallback
+    from transformers.integrations import rewrite_logs
+
+__all__ = ["MultiStepTransformersCallback"]
+
+
+# Not a TensorBoardCallback: `hyperparameter_search` removes those.
+class MultiStepTransformersCallback(TrainerCallback):
+    """Pass in `Trainer(callbacks=[...])` for the tags and steps of its own TensorBoard callback."""
+
+    def __init__(self) -> None:
+        self._writer = SummaryWriter()
+        self._scalars = WithoutRepeats()
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.is_world_process_zero:
+            self._writer.add_text("args", args.to_json_string())  # it masks tokens
+            config = getattr(kwargs.get("model"), "config", None)
+            if config is not None and hasattr(config, "to_json_string"):
+                self._writer.add_text("model_config", config.to_json_string())
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        if state.is_world_process_zero:
+            for key, value in rewrite_logs(logs or {}).items():
+                if isinstance(value, str):
+                    self._writer.add_text(key, value, state.global_step)
+                elif isinstance(value, numbers.Real):
+                    self._scalars.log({key: value}, state.global_step)
