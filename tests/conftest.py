@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from offline import stay_on_loopback
+
+HERE = Path(__file__).parent
+
+stay_on_loopback()
+os.environ.update(
+    PYTHONPATH=str(HERE),  # so that workers find the helpers
+    RAY_TRAIN_V2_ENABLED="1",  # the default only after Ray 2.50
+    RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
+    OMP_NUM_THREADS="1",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == HERE / "quick":
+            item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    import ray
+
+    ray.init(address="local", num_cpus=6, include_dashboard=False, object_store_memory=1 << 30)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def warned(caplog):
+    """Call it for the package's warnings in this process so far."""
+    from ray_multistep_logger import _trouble
+
+    _trouble.warn_once.__self__._warned.clear()
+    return lambda: [r.getMessage() for r in caplog.records if r.name == "ray_multistep_logger"]
+
+
+@pytest.fixture
+def s3():
+    """A bucket on moto's server."""
+    from servers import Bucket
+
+    with Bucket() as bucket:
+        yield bucket

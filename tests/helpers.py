@@ -1,0 +1,76 @@
+"""Small tools for tests. Workers import this too, so it stays light."""
+
+import logging
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+
+def wait_for(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{condition} was still false after {timeout} s")
+        time.sleep(0.02)
+    return value
+
+
+def first_time(flag):
+    """True once for each path, in whichever process."""
+    try:
+        Path(flag).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def save_warnings(path):
+    """Keep a worker's warnings in a file: Ray forwards its output only some time later."""
+    logging.getLogger("ray_multistep_logger").addHandler(logging.FileHandler(path))
+
+
+def line(steps, value=float):
+    """A curve whose values follow from its steps."""
+    return [(step, value(step)) for step in steps]
+
+
+def start_script(folder, source, *args, **options):
+    script = Path(folder, "script.py")
+    script.write_text(textwrap.dedent(source))
+    command = [sys.executable, str(script), *map(str, args)]
+    return subprocess.Popen(command, cwd=folder, text=True, **options)
+
+
+def run_script(folder, source, *args, **options):
+    """Give the output of a script that must succeed."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with start_script(folder, source, *args, **pipes, **options) as process:
+        try:
+            output, _ = process.communicate(timeout=240)
+        finally:
+            process.kill()
+    assert process.returncode == 0, output
+    return output
+
+
+def mailboxes():
+    import ray
+
+    return [n for n in ray.util.list_named_actors() if n.startswith("ray_multistep_logger")]
+
+
+def checkpoint_at(folder, step, kind):
+    """A Ray checkpoint that holds one number."""
+    directory = Path(folder, f"state-{time.time_ns()}")
+    directory.mkdir(parents=True)
+    (directory / "step").write_text(str(step))
+    return kind.from_directory(str(directory))
+
+
+def step_in(checkpoint):
+    if checkpoint is None:
+        return 0
+    with checkpoint.as_directory() as directory:
+        return int(Path(directory, "step").read_text())

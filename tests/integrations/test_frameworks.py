@@ -1,0 +1,209 @@
+"""Each adapter against its framework's own TensorBoard output, and in remote actors."""
+
+import numpy as np
+import pytest
+import ray.train
+import readers
+from helpers import run_script
+from ray import tune
+from ray.tune.logger import TBXLoggerCallback
+from readers import curves
+
+from ray_multistep_logger import MultiStepLoggerCallback, MultiStepTrainCallback, log, log_to
+
+
+def tags_and_steps(folder):
+    """Of every kind. Each point once: the originals may repeat one, which TensorBoard hides."""
+    return {(v.tag, e.step) for e in readers.events(folder) for v in e.summary.value}
+
+
+def without_repeats(shown):
+    return {key: list(dict.fromkeys(curve)) for key, curve in shown.items()}
+
+
+def test_transformers_gives_what_its_own_callback_does(tmp_path, warned):
+    from torch.utils.tensorboard import SummaryWriter
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+    from transformers.integrations import TensorBoardCallback
+
+    from ray_multistep_logger.integrations.transformers import MultiStepTransformersCallback
+
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=8, n_positions=4, n_embd=4, n_layer=1, n_head=1))
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 8
+    every_other = {"logging_steps": 2, "eval_strategy": "steps", "eval_steps": 3}
+    arguments = TrainingArguments(
+        tmp_path, max_steps=6, save_strategy="no", report_to="none", **every_other
+    )
+    theirs = TensorBoardCallback(SummaryWriter(tmp_path / "theirs"))
+    callbacks = [theirs, MultiStepTransformersCallback()]
+    with log_to(tmp_path / "ours"):
+        Trainer(
+            model, arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks
+        ).train()
+
+    assert {"train/loss", "eval/loss"} < set(curves(tmp_path / "ours"))
+    assert curves(tmp_path / "ours") == without_repeats(curves(tmp_path / "theirs"))
+    assert tags_and_steps(tmp_path / "ours") == tags_and_steps(tmp_path / "theirs")
+    assert warned() == []
+
+
+def test_sb3_gives_what_its_own_output_does(tmp_path):
+    import matplotlib.figure
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common import logger as sb3
+
+    from ray_multistep_logger.integrations.sb3 import MultiStepOutputFormat
+
+    theirs = sb3.TensorBoardOutputFormat(str(tmp_path / "theirs"))
+    logger = sb3.Logger(None, [theirs, MultiStepOutputFormat()])
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=0)
+    model.set_logger(logger)
+    logger.record("text", "hello")
+    logger.record("histogram", torch.arange(5.0))
+    logger.record("image", sb3.Image(np.zeros((3, 4, 4)), "CHW"))
+    logger.record("figure", sb3.Figure(matplotlib.figure.Figure(), close=False))
+    logger.record("hidden", 1, exclude="tensorboard")
+    with log_to(tmp_path / "ours"):
+        model.learn(192)
+        logger.close()
+
+    assert "train/value_loss" in curves(tmp_path / "ours")
+    assert curves(tmp_path / "ours") == curves(tmp_path / "theirs")
+    assert tags_and_steps(tmp_path / "ours") == tags_and_steps(tmp_path / "theirs")
+
+    with log_to(tmp_path / "more"):
+        video = sb3.Video(torch.zeros(1, 2, 3, 4, 4), fps=2)
+        MultiStepOutputFormat().write({"v": video, "h": sb3.HParam({"lr": 0.5}, {"x": 0})}, {}, 7)
+    assert readers.values(tmp_path / "more", "v")[0][1].image.encoded_image_string[:3] == b"GIF"
+    assert readers.hparams(tmp_path / "more") == {"lr": 0.5}
+
+
+@pytest.mark.usefixtures("cluster")
+def test_lightning_beside_trains_callback(tmp_path):
+    from ray.train.torch import TorchTrainer
+
+    def loop():
+        import lightning.pytorch as pl
+        import torch
+        from ray.train import lightning as ray_lightning
+
+        from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
+
+        class Model(pl.LightningModule):
+            def __init__(self, lr):
+                super().__init__()
+                self.save_hyperparameters()
+                self.linear = torch.nn.Linear(2, 1)
+
+            def training_step(self, batch):
+                loss = self.linear(batch).square().mean()
+                self.log("loss", loss, on_step=True, on_epoch=True, sync_dist=True)
+                return loss
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=self.hparams.lr)
+
+        trainer = pl.Trainer(
+            max_epochs=2,
+            logger=MultiStepLightningLogger(),
+            log_every_n_steps=1,
+            strategy=ray_lightning.RayDDPStrategy(),
+            plugins=[ray_lightning.RayLightningEnvironment()],
+            callbacks=[ray_lightning.RayTrainReportCallback()],
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+        )
+        data = torch.utils.data.DataLoader(torch.randn(8, 2), batch_size=2)
+        ray_lightning.prepare_trainer(trainer).fit(Model(lr=0.25), data)
+
+    config = ray.train.RunConfig(
+        name="run", storage_path=str(tmp_path), callbacks=[MultiStepTrainCallback()]
+    )
+    result = TorchTrainer(loop, run_config=config).fit()
+
+    folder = tmp_path / "run/tensorboard/rank_0"
+    shown = curves(folder, results=True)
+    assert [step for step, _ in shown["loss_step"]] == list(range(8))
+    assert [step for step, _ in shown["loss_epoch"]] == [3, 7]
+    assert shown["loss_epoch"][-1][1] == shown["ray/train/loss_epoch"][-1][1]
+    assert readers.hparams(folder) == {"lr": 0.25}
+    assert result.checkpoint is not None
+
+
+@pytest.mark.usefixtures("cluster")
+def test_rllib_keeps_its_charts_and_logs_from_remote_actors(tmp_path):
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+
+    from ray_multistep_logger.integrations.rllib import MultiStepRLlibCallback
+
+    class Learner(PPOTorchLearner):
+        updates = 0
+
+        def after_gradient_based_update(self, *, timesteps):
+            super().after_gradient_based_update(timesteps=timesteps)
+            self.updates += 1
+            log("updates", self.updates, self.updates)
+
+    class Callback(MultiStepRLlibCallback):
+        steps = 0
+
+        def on_episode_step(self, *, env_runner, **kwargs):
+            self.steps += 1
+            log("runner", env_runner.worker_index, self.steps)
+
+    class Default(TBXLoggerCallback):
+        def __init__(self):
+            super().__init__()
+            writer = self._summary_writer_cls
+            self._summary_writer_cls = lambda path, **options: writer(str(tmp_path / "theirs"))
+
+    config = (
+        PPOConfig()
+        .environment("CartPole-v1")
+        .env_runners(num_env_runners=2)
+        .learners(num_learners=1, learner_class=Learner)
+        .training(train_batch_size_per_learner=256, num_epochs=1)
+        .callbacks(Callback)
+    )
+    [trial] = tune.run(
+        "PPO",
+        config=config,
+        stop={"training_iteration": 2},
+        storage_path=str(tmp_path / "storage"),
+        callbacks=[MultiStepLoggerCallback(live_interval=None), Default()],
+        verbose=0,
+    ).trials
+
+    theirs = curves(tmp_path / "theirs", results=True)
+    assert len(theirs) > 50
+    assert curves(trial.path, results=True) == theirs
+    assert curves(f"{trial.path}/learner_0") == {"updates": [(1, 1), (2, 2)]}
+    episodes = 0
+    for index in (1, 2):
+        shown = curves(f"{trial.path}/env_runner_{index}")
+        assert shown["runner"] == [(step, index) for step in range(1, 257)]
+        assert shown["episode/return"] == shown["episode/length"]
+        assert shown["episode/length"][-1][0] > 256  # the algorithm's count, not the runner's
+        episodes += len(shown["episode/return"])
+    assert episodes == sum(count for _, count in theirs["ray/tune/env_runners/num_episodes"])
+
+
+def test_each_job_of_a_hydra_multirun_gets_its_own_folder(tmp_path):
+    source = """
+        import hydra
+        from ray_multistep_logger import log, log_to
+
+        @hydra.main(version_base=None)
+        def main(config):
+            with log_to("tensorboard"):
+                log("value", config.value, 0)
+
+        main()
+    """
+    run_script(
+        tmp_path, source, "-m", "+value=1,2,3", "hydra.job.chdir=True", "hydra.sweep.dir=out"
+    )
+    for job in range(3):
+        assert curves(tmp_path / f"out/{job}/tensorboard") == {"value": [(0, job + 1)]}

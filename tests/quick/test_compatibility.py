@@ -1,0 +1,76 @@
+"""The public surface, what earlier releases stored, and the Ray names that we lean on."""
+
+import importlib
+import pickle
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+from ray.tune.experiment import Trial
+from readers import assert_all_readers_show
+
+import ray_multistep_logger
+from ray_multistep_logger import _ray_compat, read_scalars
+
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/data/0.1.0"
+
+
+def test_every_public_name_loads_and_is_documented():
+    for name in ray_multistep_logger.__all__:
+        assert getattr(ray_multistep_logger, name)
+        assert f"`{name}" in (ROOT / "docs/api.md").read_text()
+    assert not hasattr(ray_multistep_logger, "misspelt")
+
+
+def test_what_release_0_1_stored_still_opens():
+    for_tune, for_train = pickle.loads((STORED / "callbacks.pkl").read_bytes())
+    assert vars(for_tune) == vars(ray_multistep_logger.MultiStepLoggerCallback(hparams="all"))
+    assert vars(for_train) == vars(ray_multistep_logger.MultiStepTrainCallback(reduce={"a": "sum"}))
+    assert_all_readers_show(STORED, {"loss": [(0, 1), (1, 2)]})
+    assert list(read_scalars(STORED)["value"]) == [1, 2]
+
+
+def test_a_ray_without_a_name_that_we_use_is_refused_with_both_versions(monkeypatch):
+    restored = ray_multistep_logger.MultiStepLoggerCallback()
+    monkeypatch.setattr(Trial, "set_ray_actor", lambda self, actor: None)
+    for set_up in (ray_multistep_logger.MultiStepLoggerCallback, restored.setup):
+        with pytest.raises(RuntimeError, match="temporary_state") as refusal:
+            set_up()
+        assert f"{ray_multistep_logger.__version__} cannot work with Ray {ray.__version__}" in str(
+            refusal.value
+        )
+
+
+def test_so_is_a_ray_train_without_a_hook(monkeypatch):
+    callback = ray_multistep_logger.MultiStepTrainCallback
+    hooks = importlib.import_module(_ray_compat._TRAIN_HOOKS)
+    monkeypatch.delattr(hooks.WorkerCallback, "before_worker_shutdown")
+    with pytest.raises(RuntimeError, match=r"cannot work with Ray .*before_worker_shutdown"):
+        callback()
+
+
+def test_the_docs_list_every_private_ray_name():
+    docs = (ROOT / "docs/architecture.md").read_text()
+    names = {**_ray_compat.TUNE_NAMES, **_ray_compat.TRAIN_NAMES}
+    last_words = [name.replace(":", " ").replace(".", " ").split()[-1] for name in names]
+    assert [word for word in last_words if word not in docs] == []
+
+
+@pytest.mark.parametrize(
+    ("adapter", "frameworks"),
+    [
+        ("lightning", ["lightning.pytorch.loggers", "pytorch_lightning.loggers"]),
+        ("transformers", ["transformers"]),
+        ("sb3", ["stable_baselines3.common.logger"]),
+        ("rllib", ["ray.rllib.callbacks.callbacks"]),
+    ],
+)
+def test_a_missing_framework_names_the_extra(monkeypatch, adapter, frameworks):
+    module = f"ray_multistep_logger.integrations.{adapter}"
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    for framework in frameworks:
+        monkeypatch.setitem(sys.modules, framework, None)
+    with pytest.raises(ImportError, match=f"the `{adapter}` extra"):
+        importlib.import_module(module)

@@ -1,0 +1,232 @@
+"""Event files: their names, the restart rule, and storage that fails."""
+
+import errno
+import os
+import random
+import resource
+import shutil
+import threading
+import time
+
+import pytest
+import readers
+from helpers import line, run_script, wait_for
+from pyarrow import fs
+from readers import assert_all_readers_show, curves
+
+from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._batch import IN_SETUP, POINT
+from ray_multistep_logger._events import local, remote
+from ray_multistep_logger._events.location import Location
+from ray_multistep_logger._events.run import Run, store_for
+from ray_multistep_logger._trouble import Trouble
+
+
+def column(key, steps, value=None):
+    return ("", key, b"".join(POINT.pack(1e9, s, s if value is None else value) for s in steps))
+
+
+def open_run(location, copy=None):
+    store = store_for(location, Trouble())
+    return Run(store, location, copy), store
+
+
+def close(store):
+    store.close()
+    store.trouble.report()
+
+
+def test_random_restarts_look_the_same_in_every_reader(tmp_path):
+    rng = random.Random(0)
+    expected = {}
+    for folder in map(str, range(20)):
+        shown = expected[folder] = {}
+        run, _ = open_run(Location(str(tmp_path / folder)))
+        for attempt in range(1, 6):
+            if attempt > 1 and rng.random() < 0.5:  # the driver was killed while writing
+                with readers.event_files(tmp_path / folder)[-1].open("ab") as file:
+                    file.write(readers.event_files(tmp_path / folder)[-1].read_bytes()[:15])
+                run, _ = open_run(Location(str(tmp_path / folder)))
+            for key, scale in rng.sample([("batch", 100), ("eval", 10), ("epoch", 1)], 2):
+                first = rng.randrange(4 * scale)
+                steps = range(first, first + rng.randint(1, 3 * scale))
+                run.write([column(key, steps, attempt)], f"sender {attempt}", attempt)
+                kept = [point for point in shown.get(key, []) if point[0] < first]
+                shown[key] = kept + [(step, attempt) for step in steps]
+
+    for folder, shown in expected.items():
+        assert curves(tmp_path / folder) == readers.python_server_curves(tmp_path / folder) == shown
+        groups = read_scalars(tmp_path / folder).groupby("key")
+        assert {k: list(zip(g["step"], g["value"], strict=True)) for k, g in groups} == shown
+    with readers.rust_server(tmp_path) as read:
+        wait_for(lambda: read() == expected)
+
+
+def test_a_resume_that_supersedes_nothing_writes_no_rewind(tmp_path):
+    run, _ = open_run(Location(str(tmp_path)))
+    run.write([column("a", [0, 1])], "first", 1)
+    run.write([column("a", [2]), column("b", [0])], "second", 2)
+    assert [e.file_version for e in readers.events(tmp_path) if e.file_version] == ["brain.Event:2"]
+
+
+def test_late_points_are_dropped_only_for_keys_that_were_taken_over(tmp_path, warned):
+    run, store = open_run(Location(str(tmp_path)))
+    run.write([column("a", [0, 1], 1)], "old", 1)
+    run.write([column("a", [1, 2], 2)], "new", 2)
+    run.write([column("a", [2, 3], 1), column("b", [0], 1)], "old", 1)
+    run.write([column("a", [0], 9)], "a spare actor's setup", IN_SETUP)
+    close(store)
+    assert curves(tmp_path) == {"a": [(0, 1), (1, 2), (2, 2)], "b": [(0, 1)]}
+    [warning] = warned()
+    assert "2 points were dropped: 2 came late" in warning
+
+
+def test_names_never_collide_and_sort_last_when_the_clock_goes_back(tmp_path, monkeypatch):
+    for attempt, now in enumerate([2e9, 2e9, 1e9, 5.0]):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        # A new cluster each time: the staging folder is empty, and only storage knows the past.
+        run, store = open_run(Location(str(tmp_path / str(attempt))), Location(str(tmp_path / "s")))
+        run.write([column("a", [0], attempt)], "sender", 1)
+        close(store)
+    assert [v.simple_value for _, v in readers.values(tmp_path / "s", "a")] == [0, 1, 2, 3]
+    assert curves(tmp_path / "s") == {"a": [(0, 3)]}
+
+
+def test_the_last_copy_appends_to_rays(tmp_path):
+    run, store = open_run(Location(str(tmp_path / "staging")), Location(str(tmp_path / "storage")))
+    run.write([column("a", [0])], "sender", 1)
+    shutil.copytree(tmp_path / "staging", tmp_path / "storage")
+    [copied] = readers.event_files(tmp_path / "storage")
+    inode = copied.stat().st_ino
+    run.write([column("a", [1])], "sender", 1)
+    close(store)
+    assert curves(tmp_path / "storage") == {"a": line([0, 1])}
+    assert copied.stat().st_ino == inode
+
+
+def test_a_failed_last_copy_says_where_the_files_are(tmp_path, warned):
+    (tmp_path / "storage").touch()
+    run, store = open_run(Location(str(tmp_path / "staging")), Location(str(tmp_path / "storage")))
+    run.write([column("a", [0])], "sender", 1)
+    close(store)
+    [warning] = warned()
+    assert f"still in {tmp_path / 'staging'}" in warning
+
+
+@pytest.mark.parametrize("room", [0, 20, 100, 190, 1000])
+def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, room):
+    with log_to(tmp_path):
+        log_series("a", [9] * 50, range(50))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    run, store = open_run(Location(str(tmp_path)))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # real short writes and errors
+    try:
+        run.write([column("a", range(40)), column("b", range(3))], "sender", 1)
+        run.write([column("a", range(40, 45))], "sender", 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    store.poll()
+    assert curves(tmp_path) == readers.python_server_curves(tmp_path)
+    assert curves(tmp_path) == {"a": line(range(45)), "b": line(range(3))}
+    close(store)
+    [warning] = warned()
+    assert f"cannot write to {tmp_path}" in warning
+
+
+def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run, store = open_run(Location(str(tmp_path)))
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "MAX_UNDELIVERED", 10_000)
+        patch.setattr(os, "write", full)
+        for first in range(0, 1000, 100):
+            run.write([column("a", range(first, first + 100))], "sender", 1)
+            assert store.backlog <= 10_000
+        close(store)
+    trouble, count = warned()
+    assert "No space left" in trouble
+    assert "1,000 points were dropped" in count
+    assert len(readers.event_files(tmp_path)) == 1
+
+
+def test_a_removed_folder_is_made_again(tmp_path, warned):
+    with log_to(tmp_path / "run"):
+        log("a", 0, 0)
+        flush()
+        shutil.rmtree(tmp_path / "run")
+        log("a", 1, 1)
+    assert curves(tmp_path / "run") == {"a": line([1])}
+    [warning] = warned()
+    assert "was removed" in warning
+
+
+def test_a_remote_store_holds_back_drops_counts_and_recovers(tmp_path, warned, monkeypatch):
+    for name, value in {"PATIENCE": 0.3, "_RETRY_AFTER": 0.01, "MAX_UNDELIVERED": 10_000}.items():
+        monkeypatch.setattr(remote, name, value)
+    run, store = open_run(
+        Location("run", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    )
+
+    def write(first, last):
+        for start in range(first, last, 100):
+            run.write([column("a", range(start, start + 100))], "sender", 1)
+            assert store.backlog <= 10_000
+
+    (tmp_path / "run").touch()  # a file where the folder should be
+    write(0, 1000)
+    (tmp_path / "run").unlink()
+    wait_for(lambda: not store.backlog)
+    monkeypatch.setattr(remote, "PATIENCE", 20)
+    write(1000, 2000)
+    close(store)
+    assert curves(tmp_path / "run") == {"a": line([*range(200), *range(1000, 2000)])}
+    trouble, count = warned()
+    assert "cannot write to run/" in trouble
+    assert "800 points were dropped" in count
+    assert not [thread for thread in threading.enumerate() if thread is store._thread]
+
+
+def test_log_to_is_live_and_a_second_run_follows_the_restart_rule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    threads = set(threading.enumerate())
+    with log_to("run"):
+        os.chdir("/")
+        log_series("loss", [1] * 5, range(5))
+        log("accuracy", 1, 9)
+        log_text("note", "first", 1)
+        wait_for(lambda: len(curves(tmp_path / "run")) == 2)
+    with pytest.raises(RuntimeError), log_to(tmp_path / "run"):
+        log("loss", 2, 2)
+        log_text("note", "second", 1)
+        raise RuntimeError
+    assert_all_readers_show(
+        tmp_path / "run", {"loss": [(0, 1), (1, 1), (2, 2)], "accuracy": [(9, 1)]}
+    )
+    assert set(threading.enumerate()) <= threads
+
+
+def test_a_forked_child_does_not_write_its_parents_points(tmp_path):
+    source = """
+        import os, sys
+        from ray_multistep_logger import log, log_to
+
+        with log_to("run"):
+            log("a", 0, 0)
+            if not os.fork():
+                log("a", 1, 1)
+                log("a", 2, 2)
+                sys.exit()
+            os.wait()
+    """
+    assert run_script(tmp_path, source).count("forked child") == 1
+    assert [step for step, _ in readers.values(tmp_path / "run", "a")] == [0]
+
+
+@pytest.mark.parametrize(
+    ("path", "error"), [(3, TypeError), ("", ValueError), ("x://y", ValueError)]
+)
+def test_a_wrong_directory_raises(path, error):
+    with pytest.raises(error, match="directory"), log_to(path):
+        pass

@@ -1,0 +1,177 @@
+"""`read_scalars`, on our files, other writers' and damaged ones."""
+
+import logging.handlers
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+import readers
+import tensorboardX
+import torch.utils.tensorboard
+from helpers import run_script
+from hypothesis import given
+from hypothesis import strategies as st
+from ray.tune.logger import TBXLoggerCallback
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.scalar import metadata
+from tensorboard.summary import Writer
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.util.tensor_util import make_tensor_proto
+from tuning import make_trials
+
+from ray_multistep_logger import log, log_histogram, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._events import records
+
+
+def rows(frame):
+    return list(frame.drop(columns="wall_time").itertuples(index=False, name=None))
+
+
+def test_every_point_with_no_sampling(tmp_path):
+    with log_to(tmp_path / "x/y"):
+        log_series("b", np.arange(200_000), np.arange(200_000))
+        log_histogram("h", [1], 0)
+        log_text("t", "text", 0)
+        log("a", 0, 5)
+    with log_to(tmp_path):
+        log("a", 1, 1)
+
+    frame = read_scalars(tmp_path)
+    assert list(frame) == ["run", "key", "step", "value", "wall_time"]
+    assert rows(frame[:3]) == [(".", "a", 1, 1), ("x/y", "a", 5, 0), ("x/y", "b", 0, 0)]
+    assert np.array_equal(frame[2:][["step", "value"]].T, [np.arange(200_000)] * 2)
+    assert frame["wall_time"][0] == readers.events(tmp_path)[1].wall_time
+    assert rows(read_scalars(tmp_path.as_uri(), keys="a")) == rows(frame[:2])
+    assert rows(read_scalars(readers.event_files(tmp_path)[0])) == rows(frame[:1])
+    nothing = read_scalars(tmp_path, keys=["missing"])
+    assert nothing.empty
+    assert nothing.dtypes.equals(frame.dtypes)
+
+
+def test_superseded_points(tmp_path):
+    with log_to(tmp_path):
+        log_series("a", range(8), [0, 1, 2, 4, 5, 6, 3, 7])
+    assert list(read_scalars(tmp_path)["step"]) == [0, 1, 2, 3, 7]
+    everything = read_scalars(tmp_path, include_superseded=True)
+    assert list(everything["value"]) == list(range(8))
+    assert list(everything[everything["superseded"]]["step"]) == [4, 5, 6]
+
+
+def test_other_writers(tmp_path):
+    with tensorboardX.SummaryWriter(str(tmp_path / "tensorboardX")) as writer:
+        writer.add_scalar("a", 0.5, 1)
+    with torch.utils.tensorboard.SummaryWriter(tmp_path / "torch") as writer:
+        writer.add_scalar("a", 0.5, 1)
+        writer.add_scalar("b", 0.1, 1, new_style=True, double_precision=True)
+        writer.add_pr_curve("not a scalar", np.ones(1), np.ones(1))
+
+    writer = Writer(str(tmp_path / "tensorboard"))
+    writer.add_scalar("a", 0.5, 1)
+    writer.close()
+
+    # As TensorFlow 2 does: the number as raw bytes, and the plugin named with the first only.
+    writer = EventFileWriter(str(tmp_path / "tensorflow"))
+    for step in (1, 2):
+        tensor = make_tensor_proto(np.float32(0))
+        tensor.ClearField("float_val")
+        tensor.tensor_content = struct.pack("<f", step / 2)
+        plugin = metadata.create_summary_metadata(None, None) if step == 1 else None
+        value = {"tag": "a", "tensor": tensor, "metadata": plugin}
+        writer.add_event(Event(step=step, summary={"value": [value]}))
+    writer.close()
+
+    assert rows(read_scalars(tmp_path)) == [
+        ("tensorboard", "a", 1, 0.5),
+        ("tensorboardX", "a", 1, 0.5),
+        ("tensorflow", "a", 1, 0.5),
+        ("tensorflow", "a", 2, 1),
+        ("torch", "a", 1, 0.5),
+        ("torch", "b", 1, 0.1),
+    ]
+
+    [trial] = make_trials(tmp_path)
+    default = TBXLoggerCallback()
+    default.log_trial_result(0, trial, {"training_iteration": 1, "score": 2})
+    default.log_trial_end(trial)
+    assert rows(read_scalars(trial.local_path)) == [(".", "ray/tune/score", 1, 2)]
+
+
+def test_it_needs_neither_tensorboard_nor_ray(tmp_path):
+    source = """
+        import sys
+        sys.modules["tensorboard"] = sys.modules["ray"] = None
+        from ray_multistep_logger import log, log_to, read_scalars
+
+        with log_to("run"):
+            log("a", 1, 1)
+        print(len(read_scalars("run")))
+    """
+    assert run_script(tmp_path, source) == "1\n"
+
+
+def test_wrong_paths_name_themselves(tmp_path, warned):
+    with pytest.raises(FileNotFoundError, match="no-such-run"):
+        read_scalars(tmp_path / "no-such-run")
+    with pytest.raises(TypeError, match=r"path must be .* got int"):
+        read_scalars(3)
+    with pytest.raises(TypeError, match="keys"):
+        read_scalars(tmp_path, keys=[1])
+    assert read_scalars(tmp_path).empty
+    [warning] = warned()
+    assert f"no event file in {tmp_path}" in warning
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    """A file of 300 points, its bytes, and the offset at which each of its records ends."""
+    folder = tmp_path_factory.mktemp("sample")
+    with log_to(folder):
+        log_series("a", range(300), range(300))
+    [file] = readers.event_files(folder)
+    ends = np.cumsum([event.ByteSize() + 16 for event in readers.events(folder)])
+    return file, file.read_bytes(), [0, *ends]
+
+
+def read_damaged(file, data):
+    file.write_bytes(data)
+    handler = logging.handlers.BufferingHandler(100)
+    logging.getLogger("ray_multistep_logger").addHandler(handler)
+    try:
+        return list(read_scalars(file)["step"]), [record.getMessage() for record in handler.buffer]
+    finally:
+        logging.getLogger("ray_multistep_logger").removeHandler(handler)
+
+
+@given(st.data())
+def test_a_torn_end_is_normal(sample, data):
+    file, whole, ends = sample
+    cut = data.draw(st.integers(0, len(whole)))
+    assert read_damaged(file, whole[:cut]) == (list(range(sum(e <= cut for e in ends[2:]))), [])
+
+
+@given(st.data(), st.integers(1, 255))
+def test_any_changed_byte_gives_the_good_part_and_its_offset(sample, data, flip):
+    file, whole, ends = sample
+    at = data.draw(st.integers(0, len(whole) - 1))
+    steps, [warning] = read_damaged(file, whole[:at] + bytes([whole[at] ^ flip]) + whole[at + 1 :])
+    assert steps == list(range(sum(end <= at for end in ends[2:])))
+    assert f"{file} is corrupt at byte {max(end for end in ends if end <= at)}." in warning
+
+
+@given(st.binary(max_size=60))
+def test_any_bytes_with_right_checksums(sample, junk):
+    file, whole, _ = sample
+    steps, _ = read_damaged(file, whole + records.header(len(junk)) + junk + records.checksum(junk))
+    assert steps[-300:] == list(range(300))
+
+
+@pytest.mark.parametrize("length", [2**30, 2**40, 2**64 - 1])
+def test_a_forged_length_allocates_nothing_large(sample, length):
+    file, whole, _ = sample
+    tracemalloc.start()
+    steps, _ = read_damaged(file, whole + records.header(length) + b"short")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(steps) == 300
+    assert peak < 20 << 20

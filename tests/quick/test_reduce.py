@@ -1,0 +1,74 @@
+"""Combining ranks."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ray_multistep_logger import MultiStepTrainCallback
+from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._train import reduce
+from ray_multistep_logger._train.reduce import Reducer
+from ray_multistep_logger._trouble import Trouble
+
+
+def add(reducer, rank, key, points):
+    reducer.add(rank, [("", key, b"".join(POINT.pack(0, *point) for point in points))])
+    return [(k, p[1], p[2]) for _, k, data in reducer.combine() for p in POINT.iter_unpack(data)]
+
+
+@given(
+    st.lists(st.sets(st.integers(0, 12)), min_size=1, max_size=3),
+    st.sampled_from(["mean", "sum", "min", "max"]),
+    st.randoms(use_true_random=False),
+)
+def test_steps_that_every_rank_logs_come_once_however_they_arrive(steps, how, random):
+    reducer = Reducer({"a": how}, len(steps), Trouble())
+    unsent = {rank: [(s, s + 10 * rank) for s in sorted(own)] for rank, own in enumerate(steps)}
+    combined = []
+    while waiting := [rank for rank, points in unsent.items() if points]:
+        rank, count = random.choice(waiting), random.randint(1, 5)
+        combined += add(reducer, rank, "a", unsent[rank][:count])
+        del unsent[rank][:count]
+
+    operation = {"mean": lambda v: sum(v) / len(v), "sum": sum, "min": min, "max": max}[how]
+    assert combined == [
+        ("a", step, operation([step + 10 * rank for rank in unsent]))
+        for step in sorted(set.intersection(*steps))
+    ]
+
+
+def test_steps_that_start_again_are_paired_in_order(warned):
+    reducer = Reducer({"a": "sum"}, 2, Trouble())
+    add(reducer, 0, "a", [(0, 1), (1, 2), (0, 3), (1, 4)])
+    combined = add(reducer, 1, "a", [(0, 10), (1, 20), (0, 30)]) + add(reducer, 1, "a", [(1, 40)])
+    assert [value for _, _, value in combined] == [11, 22, 33, 44]
+    reducer.close()
+    assert warned() == []
+
+
+def test_patterns():
+    reducer = Reducer({"t/*": "sum", "t/low": "min", "a[0]?": "max"}, 2, Trouble())
+    keys = ["t/x/y", "t/low", "a[0]?", "a0x", "other"]
+    combined = [
+        p for key in keys for rank in (0, 1) for p in add(reducer, rank, key, [(0, rank + 1)])
+    ]
+    assert combined == [("t/x/y", 0, 3), ("t/low", 0, 1), ("a[0]?", 0, 2)]
+
+
+def test_a_silent_rank_warns_once_holds_nothing_back_and_bounds_memory(warned, monkeypatch):
+    monkeypatch.setattr(reduce, "MAX_UNDELIVERED", 1000)
+    reducer = Reducer({"*": "sum"}, 2, Trouble())
+    for step in range(200):
+        add(reducer, 0, "both", [(step, 1)])
+        add(reducer, 0, "one", [(step, 1)])
+        assert add(reducer, 1, "both", [(step, 1)]) == [("both", step, 2)]
+        assert reducer.size <= 1000
+    reducer.close()
+    [warning] = warned()
+    assert "rank 1 did not log 'one' at step 0" in warning
+
+
+@pytest.mark.parametrize("options", [{"ranks": 0}, {"reduce": {"a": "median"}}, {"reduce": "mean"}])
+def test_a_wrong_option_names_itself(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        MultiStepTrainCallback(**options)

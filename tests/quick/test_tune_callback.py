@@ -1,0 +1,194 @@
+"""The Tune callback's hooks, called directly with Ray's own trial objects."""
+
+import copy
+import math
+import pickle
+import resource
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import readers
+from ray.tune.logger import TBXLoggerCallback
+from readers import curves
+from tuning import make_trials
+
+from ray_multistep_logger import MultiStepLoggerCallback
+from ray_multistep_logger._tune import carrier
+
+
+def feed(callback, trial, results):
+    """Give the folder that the trial's events are in."""
+    hook = {"iteration": 0, "trials": [trial], "trial": trial}
+    callback.setup()
+    callback.on_trial_start(**hook)
+    for iteration, result in enumerate(results, 1):
+        callback.on_trial_result(**hook, result={"training_iteration": iteration} | result)
+    callback.on_trial_complete(**hook)
+    callback.on_experiment_end(trials=[trial])
+    return trial.local_path
+
+
+def test_it_writes_all_that_rays_logger_would(tmp_path, warned):
+    rng = np.random.default_rng(0)
+    result = {
+        "int": 3,
+        "float": 0.1,
+        "done": False,
+        "numpy": {"a": np.float32(1.5), "b": np.int64(2), "c": np.float64(3), "d": np.int32(4)},
+        "acc@5 (top)": 1,
+        "损失": 2,
+        "nan": math.nan,
+        "inf": math.inf,
+        "huge": 1e300,
+        "text": "x",
+        "none": None,
+        "tuple": (1, 2),
+        "list": [1, 2.5, -3],
+        "empty": [],
+        "words": ["a", "b"],
+        "matrix": rng.normal(size=(20, 30)),
+        "image": rng.random((3, 8, 8)),
+        "images": rng.integers(255, size=(2, 3, 8, 8), dtype=np.uint8),
+        "video": rng.random((1, 2, 3, 8, 8)),
+        "config": {"lr": 1},
+        "pid": 1,
+        "timestamp": 2,
+        "time_total_s": 3,
+    }
+    results = [result, result | {"new": 1}, result | {"timesteps_total": 100}]
+
+    def written(callback):
+        events = readers.events(feed(callback, make_trials(tmp_path)[0], results))
+        found = [(v.tag, e.step, v) for e in events for v in e.summary.value]
+        return sorted((f for f in found if f[0].startswith("ray/")), key=lambda f: f[:2])
+
+    theirs = written(TBXLoggerCallback())
+    assert {value.WhichOneof("value") for _, _, value in theirs} == {
+        "simple_value",
+        "histo",
+        "image",
+    }
+    assert written(MultiStepLoggerCallback()) == theirs
+    [warning] = warned()
+    assert "ray/tune/words" in warning
+
+
+@pytest.mark.parametrize(("prefix", "tag"), [("tune/", "tune/score"), ("", "score")])
+def test_result_prefix_and_step_key(tmp_path, warned, prefix, tag):
+    callback = MultiStepLoggerCallback(result_prefix=prefix, result_step_key="seen/samples")
+    results = [
+        {"score": 1, "seen": {"samples": 64}},
+        {"score": 2},
+        {"score": 3, "seen/samples": 99},
+    ]
+    assert curves(feed(callback, make_trials(tmp_path)[0], results))[tag] == [(64, 1), (99, 3)]
+    [warning] = warned()
+    assert "'seen/samples' is None" in warning
+
+
+@dataclass
+class Client:
+    api_key: str = "hunter2"
+
+
+def test_hparams_all_less_credentials(tmp_path):
+    shown = {
+        "max_tokens": 5,
+        "tokenizer": "gpt2",
+        "pad_token": "<pad>",
+        "per_token": 0.5,
+        "key": "loss",
+        "use_auth_token": True,
+        "url": "https://host:80/a",
+    }
+    secret = "hunter2"
+    config = shown | {
+        "wandb": {"api_key": secret, "project": "p"},
+        "HF_TOKEN": secret,
+        "awsSecretAccessKey": secret,
+        "db": {"password": 1234, "url": f"postgres://me:{secret}@host/db"},
+        "credentials": {"anything": secret},
+        "loggers": [{"token": secret}],
+        "client": Client(),
+        "seed": 2**60 + 1,
+        "clip": math.inf,
+        "none": None,
+        "numpy": np.float32(0.5),
+        "path": Path("a/b"),
+    }
+    [trial] = make_trials(tmp_path, config=config)
+    folder = feed(MultiStepLoggerCallback(hparams="all"), trial, [])
+    assert readers.hparams(folder) == shown | {
+        "wandb/project": "p",
+        "seed": str(2**60 + 1),
+        "clip": "inf",
+        "none": "None",
+        "numpy": 0.5,
+        "path": "a/b",
+    }
+    assert secret.encode() not in readers.event_files(folder)[0].read_bytes()
+
+
+def test_hparams_none(tmp_path):
+    [trial] = make_trials(tmp_path, config={"a": 1}, evaluated_params={"a": 1})
+    folder = feed(MultiStepLoggerCallback(hparams="none"), trial, [{"score": 1}])
+    assert [v.tag for e in readers.events(folder) for v in e.summary.value] == ["ray/tune/score"]
+
+
+def test_300_trials_hold_no_descriptor_or_thread(tmp_path):
+    trials = make_trials(tmp_path, 300)
+    callback = MultiStepLoggerCallback()
+    before = psutil.Process().num_fds(), threading.active_count()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before[0] + 40, limits[1]))
+    try:
+        for number, trial in enumerate(trials):
+            callback.on_trial_start(0, trials, trial)
+            callback.on_trial_result(0, trials, trial, {"training_iteration": 1, "score": number})
+            if number % 3:  # the others stay paused
+                callback.log_trial_end(trial, failed=number % 3 == 1)
+        assert threading.active_count() <= before[1]
+        assert pickle.loads(pickle.dumps(callback))._options == callback._options
+        callback.on_experiment_end(trials)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert psutil.Process().num_fds() <= before[0]
+    assert threading.active_count() <= before[1]
+    for number, trial in enumerate(trials):
+        assert curves(trial.path, results=True) == {"ray/tune/score": [(1, number)]}
+        assert readers.statuses(trial.path) == [[], ["failure"], ["success"]][number % 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"hparams": "some"}, ValueError),
+        ({"live_interval": 0}, ValueError),
+        ({"live_interval": math.nan}, ValueError),
+        ({"live_interval": "5"}, TypeError),
+        ({"log_dir": 5}, TypeError),
+        ({"log_dir": "nothing://here"}, ValueError),
+        ({"result_prefix": None}, TypeError),
+        ({"result_step_key": 1}, TypeError),
+    ],
+)
+def test_a_wrong_option_names_itself(options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        MultiStepLoggerCallback(**options)
+
+
+def test_a_carrier_is_the_date_to_everybody_else():
+    result = {"date": "today"}
+    carrier.load(result, [("batch",)])
+    assert result == {"date": "today"}
+    assert type(copy.deepcopy(result)["date"]) is str
+
+    arrived = pickle.loads(pickle.dumps(result))
+    kept_by_a_scheduler = dict(arrived)
+    assert carrier.unload(arrived) == [("batch",)]
+    assert type(arrived["date"]) is str
+    assert b"multistep" not in pickle.dumps(kept_by_a_scheduler)

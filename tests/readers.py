@@ -1,0 +1,121 @@
+"""Event files as TensorBoard's own three readers see them."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from helpers import wait_for
+from tensorboard.backend.event_processing import plugin_event_accumulator
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.plugins.hparams import plugin_data_pb2
+from tensorboard.util import grpc_util, tensor_util
+
+logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it comments on every restart
+
+EVERYTHING = dict.fromkeys(("scalars", "histograms", "images", "audio", "tensors"), 0)
+
+
+def accumulate(folder):
+    return EventAccumulator(str(folder), size_guidance=EVERYTHING).Reload()
+
+
+def curves(folder, results=False):
+    """Key to (step, value) pairs, by EventAccumulator. Ray's own tags only if asked for."""
+    if not os.path.isdir(folder):
+        return {}
+    reader = accumulate(folder)
+    return {
+        tag: [(point.step, point.value) for point in reader.Scalars(tag)]
+        for tag in reader.Tags()["scalars"]
+        if results or not tag.startswith("ray/")
+    }
+
+
+def python_server_curves(folder):
+    reader = plugin_event_accumulator.EventAccumulator(
+        str(folder), tensor_size_guidance={"scalars": 0}
+    ).Reload()
+    return {
+        tag: [
+            (e.step, tensor_util.make_ndarray(e.tensor_proto).item()) for e in reader.Tensors(tag)
+        ]
+        for tag in reader.PluginTagToContent("scalars")
+    }
+
+
+@contextlib.contextmanager
+def rust_server(folder):
+    """Yields a function that gives run, then key, to curve, as loaded so far."""
+    from tensorboard import context
+    from tensorboard.data import server_ingester
+
+    ingester = server_ingester.SubprocessServerDataIngester(
+        server_ingester.get_server_binary(),
+        str(folder),
+        reload_interval=1,
+        channel_creds_type=grpc_util.ChannelCredsType.LOCAL,
+        samples_per_plugin={"scalars": 10**7},
+    )
+    ingester.start()
+
+    def read():
+        runs = ingester.data_provider.read_scalars(
+            context.RequestContext(), experiment_id="", plugin_name="scalars", downsample=10**7
+        )
+        return {
+            run: {tag: [(p.step, p.value) for p in points] for tag, points in tags.items()}
+            for run, tags in runs.items()
+        }
+
+    try:
+        yield read
+    finally:
+        ingester._stdin_handle.close()  # the server ends when its input does
+
+
+def assert_all_readers_show(folder, expected):
+    def chosen(shown):
+        return {key: shown.get(key) for key in expected}
+
+    assert chosen(curves(folder, results=True)) == expected
+    assert chosen(python_server_curves(folder)) == expected
+    with rust_server(folder) as read:
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: chosen(read().get(".", {})) == expected, timeout=20)
+        assert chosen(read()["."]) == expected
+
+
+def event_files(folder):
+    return sorted(Path(folder).glob("*tfevents*"))
+
+
+def events(folder):
+    return [e for file in event_files(folder) for e in LegacyEventFileLoader(str(file)).Load()]
+
+
+def values(folder, tag):
+    """Every (step, Summary.Value) of a tag that is on disk, hidden or not."""
+    return [(e.step, v) for e in events(folder) for v in e.summary.value if v.tag == tag]
+
+
+def texts(folder, tag):
+    return [(step, value.tensor.string_val[0].decode()) for step, value in values(folder, tag)]
+
+
+def _hparams_data(folder, part):
+    found = values(folder, f"_hparams_/{part}")
+    parse = plugin_data_pb2.HParamsPluginData.FromString
+    return [getattr(parse(value.metadata.plugin_data.content), part) for _, value in found]
+
+
+def hparams(folder):
+    """The row that TensorBoard shows: the first."""
+    cells = _hparams_data(folder, "session_start_info")[0].hparams
+    return {name: getattr(cell, cell.WhichOneof("kind")) for name, cell in cells.items()}
+
+
+def statuses(folder):
+    names = {1: "success", 2: "failure"}
+    return [names[end.status] for end in _hparams_data(folder, "session_end_info")]

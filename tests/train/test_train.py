@@ -1,0 +1,184 @@
+"""Ray Train, with a trainer that needs no framework."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray.train
+import readers
+from helpers import checkpoint_at, first_time, line, mailboxes, save_warnings, step_in, wait_for
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.tune.integration.ray_train import TuneReportCallback
+from readers import assert_all_readers_show, curves
+from tuning import run
+
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    MultiStepTrainCallback,
+    SummaryWriter,
+    log,
+    log_histogram,
+    log_image,
+    log_text,
+    read_scalars,
+)
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def trainer(loop, storage, *callbacks, workers=2, max_failures=0):
+    return DataParallelTrainer(
+        loop,
+        scaling_config=ray.train.ScalingConfig(num_workers=workers),
+        run_config=ray.train.RunConfig(
+            name="run",
+            storage_path=str(storage),
+            callbacks=list(callbacks),
+            failure_config=ray.train.FailureConfig(max_failures=max_failures),
+        ),
+    )
+
+
+def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
+    folder = tmp_path / "run/tensorboard"
+    writer = SummaryWriter("logs/val")
+
+    def loop():
+        rank = ray.train.get_context().get_world_rank()
+        log("loss", 1.0 + 2 * rank, 0)
+        log("tokens/seen", 10 + rank, 0)
+        wait_for(lambda: curves(folder / "all_ranks").get("loss"))
+        writer.add_scalar("loss", rank, 9)
+        if rank == 1:
+            log("tokens/own", 5, 7)
+            log_histogram("weights", np.ones(10**6), 1)
+            log_image("sample", np.zeros((4, 4)), 2)
+            log_text("note", "hello", 3)
+
+    callback = MultiStepTrainCallback(live_interval=0.5, reduce={"loss": "mean", "tokens/*": "sum"})
+    result = trainer(loop, tmp_path, callback, callback).fit()
+
+    assert curves(folder / "rank_0") == {"loss": [(0, 1)], "tokens/seen": [(0, 10)]}
+    assert curves(folder / "rank_1") == {
+        "loss": [(0, 3)],
+        "tokens/seen": [(0, 11)],
+        "tokens/own": [(7, 5)],
+    }
+    assert curves(folder / "all_ranks") == {"loss": [(0, 2)], "tokens/seen": [(0, 21)]}
+    assert curves(folder / "all_ranks/val") == {"loss": [(9, 0.5)]}
+    assert curves(folder / "rank_1/val") == {"loss": [(9, 1)]}
+    for step, tag in enumerate(["weights", "sample", "note"], 1):
+        assert [at for at, _ in readers.values(folder / "rank_1", tag)] == [step]
+    assert set(read_scalars(result, keys="tokens/seen")["run"]) == {"all_ranks", "rank_0", "rank_1"}
+    wait_for(lambda: "rank 0 did not log 'tokens/own' at step 7" in capfd.readouterr().err)
+    wait_for(lambda: not mailboxes())
+
+
+@pytest.mark.parametrize("reduce", [None, {"a": "max"}])
+def test_rank0_only_and_log_dir(tmp_path, reduce):
+    def loop():
+        log("a", ray.train.get_context().get_world_rank(), 0)
+        ray.train.report({"score": 4, "nested": {"x": np.float32(5)}, "name": "text"})
+
+    callback = MultiStepTrainCallback(ranks="rank0", log_dir=tmp_path / "logs", reduce=reduce)
+    trainer(loop, tmp_path, callback).fit()
+    assert {run.name: curves(run, results=True) for run in (tmp_path / "logs").iterdir()} == {
+        "rank_0": {"a": [(0, 0)], "ray/train/score": [(1, 4)], "ray/train/nested/x": [(1, 5)]},
+        **({"all_ranks": {"a": [(0, 1)]}} if reduce else {}),
+    }
+    assert not (tmp_path / "run/tensorboard").exists()
+
+
+def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
+    folder = tmp_path / "run/tensorboard"
+
+    def was_reported(*point):
+        return point in curves(folder / "rank_1", results=True).get("ray/train/score", [])
+
+    def loop():
+        rank = ray.train.get_context().get_world_rank()
+        attempt = next(n for n in (1, 2, 3) if first_time(tmp_path / f"{rank}-{n}"))
+        for step in range(step_in(ray.train.get_checkpoint()) + 1, 61):
+            log("loss", attempt, step)
+            if step % 10 == 0:
+                saved = (
+                    checkpoint_at(tmp_path, step, ray.train.Checkpoint) if step % 20 == 0 else None
+                )
+                ray.train.report({"score": attempt}, checkpoint=saved)
+            if step == {1: 35, 2: 55}.get(attempt):
+                (tmp_path / f"{rank}-{attempt}-done").touch()
+                wait_for(lambda: len(list(tmp_path.glob(f"*-{attempt}-done"))) == 2)
+                wait_for(partial(was_reported, step // 10, attempt))
+                if attempt == 1 and rank == 1:
+                    os._exit(1)
+                raise RuntimeError("on purpose")
+
+    callback = MultiStepTrainCallback(live_interval=None, reduce={"loss": "mean"})
+    with pytest.raises(ray.train.TrainingFailedError):
+        trainer(loop, tmp_path, callback, max_failures=1).fit()
+    assert curves(folder / "rank_1")["loss"] == line(range(1, 56), lambda s: 1 if s <= 20 else 2)
+
+    trainer(loop, tmp_path, callback).fit()
+    loss = line(range(1, 61), lambda step: (step + 19) // 20)
+    score = line(range(1, 7), lambda report: (report + 1) // 2)
+    assert_all_readers_show(folder / "rank_0", {"loss": loss, "ray/train/score": score})
+    assert_all_readers_show(folder / "rank_1", {"loss": loss, "ray/train/score": score})
+    assert_all_readers_show(folder / "all_ranks", {"loss": loss})
+
+
+def test_storage_on_s3(tmp_path, s3):
+    def loop():
+        log("a", 1, 1)
+
+    result = trainer(loop, s3.uri("storage"), MultiStepTrainCallback(), workers=1).fit()
+    assert curves(s3.download("storage/run/tensorboard/rank_0", tmp_path)) == {"a": [(1, 1)]}
+    assert list(read_scalars(result)["run"]) == ["rank_0"]
+
+
+@pytest.mark.parametrize("with_tune_callback", [True, False])
+def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_callback):
+    made_on_the_driver = MultiStepTrainCallback(reduce={"a": "sum"})
+
+    def trial(config):
+        def loop():
+            if with_tune_callback and first_time(tmp_path / f"failed-{config['case']}"):
+                log("a", -1, 0)
+                raise RuntimeError("on purpose")
+            log("a", config["case"], 0)
+            ray.train.report({"score": config["case"]})
+            log("a", config["case"], 1)
+
+        storage = tmp_path / f"train-{config['case']}"
+        callbacks = TuneReportCallback(), made_on_the_driver
+        trainer(loop, storage, *callbacks, workers=1, max_failures=1).fit()
+
+    callbacks = [MultiStepLoggerCallback()] * with_tune_callback
+    cases = [1, 2] if with_tune_callback else [1]
+    for case, folder in run(trial, tmp_path, cases=cases, callbacks=callbacks).items():
+        assert curves(folder / "rank_0") == {"a": [(0, case), (1, case)]}
+        assert curves(folder / "all_ranks") == {"a": [(0, case), (1, case)]}
+        assert curves(folder, results=True)["ray/tune/score"] == [(1, case)]
+
+
+def test_a_forgotten_callback_names_the_fix(tmp_path):
+    def loop():
+        save_warnings(tmp_path / "warnings")
+        log("a", 0, 0)
+        log("a", 1, 1)
+
+    trainer(loop, tmp_path, workers=1).fit()
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "callbacks=[MultiStepTrainCallback()]" in warning
+
+
+def test_each_callback_in_the_wrong_library(tmp_path):
+    with pytest.raises(ValueError, match="For Ray Tune, use MultiStepLoggerCallback"):
+        run(lambda config: None, tmp_path, callbacks=[MultiStepTrainCallback()])
+
+    with pytest.raises(ValueError) as refusal:
+        ray.train.RunConfig(callbacks=[MultiStepLoggerCallback()])
+    rays_words = "Passing in a Ray Tune callback is no longer supported"
+    assert rays_words in str(refusal.value)
+    assert rays_words in Path(__file__).parents[2].joinpath("docs/troubleshooting.md").read_text()

@@ -1,0 +1,145 @@
+"""After any restart, each key shows one value for each step in all three readers."""
+
+import os
+import re
+
+import pytest
+import readers
+from helpers import checkpoint_at, first_time, line, step_in, wait_for
+from ray import tune
+from ray.tune.schedulers import PopulationBasedTraining
+from readers import assert_all_readers_show, curves
+from tuning import run, staging_folder
+
+from ray_multistep_logger import MultiStepLoggerCallback, flush, log
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def test_a_crash_between_checkpoints(tmp_path):
+    def train(config):
+        attempt = 1 if first_time(tmp_path / config["case"]) else 2
+        for step in range(step_in(tune.get_checkpoint()) + 1, 201):
+            log("loss", attempt, step)
+            if step % 25 == 0:
+                log("accuracy", attempt, step // 25)
+                saved = checkpoint_at(tmp_path, step, tune.Checkpoint) if step == 100 else None
+                tune.report({"score": attempt}, checkpoint=saved)
+            if step == 154 and attempt == 1:
+                if config["case"] == "raises":
+                    raise RuntimeError("on purpose")
+                flush()
+                wait_for(lambda: len(curves(staging_folder())["loss"]) == 154)
+                os._exit(1)
+
+    for folder in run(train, tmp_path, cases=["raises", "is killed"], max_failures=1).values():
+        by_epoch = line(range(1, 9), lambda epoch: 1 if epoch <= 4 else 2)
+        by_batch = line(range(1, 201), lambda step: 1 if step <= 100 else 2)
+        assert_all_readers_show(
+            folder, {"loss": by_batch, "accuracy": by_epoch, "ray/tune/score": by_epoch}
+        )
+        assert len(readers.values(folder, "loss")) == 254  # the abandoned points stay on disk
+        assert len(readers.event_files(folder)) == 1
+        assert readers.statuses(folder) == ["success"]
+
+
+def test_a_baseline_from_setup_wipes_no_history(tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            log("a", 0, 0)
+            flush()
+
+        def step(self):
+            log("a", self.iteration + 1, self.iteration + 1)
+            fails_at = {"with a checkpoint": 3, "before any": 0}[self.config["case"]]
+            if self.iteration == fails_at and first_time(tmp_path / self.config["case"]):
+                raise RuntimeError("on purpose")
+            return {}
+
+        def save_checkpoint(self, directory):
+            return {"saved": True}
+
+        def load_checkpoint(self, state):
+            log("loaded", self.iteration, self.iteration)
+
+    folders = run(
+        Model,
+        tmp_path,
+        cases=["with a checkpoint", "before any"],
+        stop={"training_iteration": 5},
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
+        max_failures=1,
+    )
+    assert_all_readers_show(folders["with a checkpoint"], {"a": line(range(6)), "loaded": [(2, 2)]})
+    assert_all_readers_show(folders["before any"], {"a": line(range(6))})
+
+
+def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
+    class Model(tune.Trainable):
+        def step(self):
+            for batch in range(self.iteration * 10, self.iteration * 10 + 10):
+                log("loss", batch, batch)
+            log("epoch", self.iteration, self.iteration)
+            return {"score": self.config["case"] * (self.iteration + 1), "one": 1}
+
+        def save_checkpoint(self, directory):
+            return {"saved": True}
+
+        def load_checkpoint(self, state):
+            pass
+
+        def reset_config(self, config):
+            return True
+
+    class Meet(tune.Stopper):
+        """No trial may finish before one has been exploited."""
+
+        def __call__(self, trial_id, result):
+            exploits = scheduler._num_perturbations
+            return exploits >= 8 or (exploits >= 3 and result["training_iteration"] >= 12)
+
+        def stop_all(self):
+            return False
+
+    scheduler = PopulationBasedTraining(
+        time_attr="training_iteration",
+        metric="score",
+        mode="max",
+        perturbation_interval=3,
+        hyperparam_mutations={"lr": tune.uniform(0, 1)},
+        custom_explore_fn=lambda config: config | {"case": -abs(config["case"])},
+        quantile_fraction=0.5,
+    )
+    config = {"lr": 0.5, "api_key": "hunter2", "case": tune.grid_search([1, 2])}
+    analysis = tune.run(
+        Model,
+        config=config,
+        scheduler=scheduler,
+        stop=Meet(),
+        reuse_actors=True,
+        storage_path=str(tmp_path),
+        callbacks=[MultiStepLoggerCallback()],
+        verbose=0,
+    )
+
+    notes = []
+    for trial in analysis.trials:
+        epochs = [step for step, _ in curves(trial.path)["epoch"]]
+        assert epochs == sorted(set(epochs))
+        batches = [epoch * 10 + batch for epoch in epochs for batch in range(10)]
+        reported = [step for step, _ in curves(trial.path, results=True)["ray/tune/one"]]
+        assert reported == [epoch + 1 for epoch in epochs]
+        assert_all_readers_show(
+            trial.path,
+            {
+                "loss": line(batches),
+                "epoch": line(epochs),
+                "ray/tune/one": line(reported, lambda _: 1),
+            },
+        )
+        [donor] = [other.trial_id for other in analysis.trials if other is not trial]
+        for _, note in readers.texts(trial.path, "ray/tune/pbt_exploit"):
+            assert re.search(rf"trial {donor} at its iteration \d+\.\nNew config:\n  lr: ", note)
+            assert "hunter2" not in note
+            notes.append(note)
+    assert len(notes) == scheduler._num_perturbations

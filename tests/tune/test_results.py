@@ -1,0 +1,248 @@
+"""Points ride in results, and leave nothing there."""
+
+import gc
+import pickle
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import readers
+from helpers import line, mailboxes, save_warnings, wait_for
+from ray import tune
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
+from ray.tune.schedulers import MedianStoppingRule
+from readers import curves
+from tuning import run
+
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    log,
+    log_dict,
+    log_histogram,
+    log_image,
+    log_series,
+    log_text,
+    read_scalars,
+)
+from ray_multistep_logger._tune.carrier import Carrier
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def test_a_plain_class_shows_each_key_at_its_own_steps(tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config, scale):
+            self.scale = scale
+            log("accuracy", 0, 0)
+
+        def step(self):
+            for batch in range(self.iteration * 500, (self.iteration + 1) * 500):
+                log("loss", batch * self.scale, batch)
+            log("accuracy", self.iteration + 1, self.iteration + 1)
+            return {"score": self.iteration + 1}
+
+        def log_result(self, result):  # without super()
+            log("from log_result", 1, result["training_iteration"])
+
+    trainable = tune.with_resources(tune.with_parameters(Model, scale=2.0), {"cpu": 1})
+    folder = run(trainable, tmp_path, stop={"training_iteration": 3})
+
+    assert curves(folder) == {
+        "loss": line(range(1500), lambda step: 2 * step),
+        "accuracy": line(range(4)),
+        "from log_result": line([1, 2, 3], lambda _: 1),
+    }
+    assert curves(folder, results=True)["ray/tune/score"] == line([1, 2, 3])
+    assert len(readers.event_files(folder)) == 1  # so Ray's own logger is off
+    assert len((folder / "result.json").read_text().splitlines()) == 3
+    assert (folder / "progress.csv").exists()
+
+
+def test_functions_that_report_yield_or_return_from_any_thread(tmp_path):
+    def generator(config):
+        for step in range(3):
+            thread = threading.Thread(target=log, args=("a", step, step))
+            thread.start()
+            thread.join()
+            yield {"score": step}
+
+    def function(config, data):
+        if config["case"] == "return":
+            log_series("a", data, range(3))
+            return {"score": 1}
+        for step in range(3):
+            log_dict({"a": step}, step)
+            tune.report({"score": step})
+        return None
+
+    folders = run(
+        tune.with_parameters(function, data=[0, 1, 2]), tmp_path, cases=["report", "return"]
+    )
+    folders["yield"] = run(generator, tmp_path, name="generator")
+    for folder in folders.values():
+        assert curves(folder) == {"a": line(range(3))}
+
+
+def test_other_kinds_arrive_at_their_own_steps(tmp_path):
+    def train(config):
+        log_histogram("weights", np.arange(10**6), 3)
+        log_image("sample", np.zeros((8, 6, 3)), 5)
+        log_text("note", "__init__", 7)
+        tune.report({"score": 1})
+
+    folder = run(train, tmp_path)
+    shown = readers.accumulate(folder)
+    assert [(h.step, h.histogram_value.num) for h in shown.Histograms("weights")] == [(3, 10**6)]
+    assert [(i.step, i.height, i.width) for i in shown.Images("sample")] == [(5, 8, 6)]
+    assert readers.texts(folder, "note") == [(7, "```\n__init__\n```")]
+
+
+def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
+    class Model(tune.Trainable):
+        def step(self):
+            first = self.iteration * 100_000
+            log_series("a_key_of_ours", np.ones(100_000), range(first, first + 100_000))
+            return {"score": self.iteration}
+
+        def save_checkpoint(self, directory):
+            return {}
+
+    class Spy(tune.Callback):
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            Path(tmp_path, f"size-{result['training_iteration']}").write_bytes(pickle.dumps(result))
+
+    scheduler = MedianStoppingRule()  # it keeps every result
+    callbacks = [Spy(), JsonLoggerCallback(), CSVLoggerCallback(), MultiStepLoggerCallback()]
+    grid = tune.Tuner(
+        Model,
+        tune_config=tune.TuneConfig(scheduler=scheduler, metric="score", mode="max"),
+        run_config=tune.RunConfig(
+            storage_path=str(tmp_path / "storage"),
+            stop={"training_iteration": 3},
+            checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+            callbacks=callbacks,
+            verbose=2,
+        ),
+    ).fit()
+
+    [result] = grid
+    assert len(curves(result.path)["a_key_of_ours"]) == 300_000
+    for spied in tmp_path.glob("size-*"):  # each result carried its own points, and only those
+        assert 20 * 100_000 <= spied.stat().st_size <= 32 * 100_000
+    assert len(result.best_checkpoints) == 3
+    kept = [result.metrics, *(metrics for _, metrics in result.best_checkpoints)]
+    assert all(type(metrics["date"]) is str for metrics in kept)
+    assert len(pickle.dumps(kept)) < 10_000
+    assert not [o for o in gc.get_objects() if type(o) is Carrier and o.batches]
+    for file in (tmp_path / "storage").rglob("*"):
+        if file.is_file() and "tfevents" not in file.name:
+            assert file.stat().st_size < 100_000, file
+            assert b"a_key_of_ours" not in file.read_bytes(), file
+            assert file.name == "tuner.pkl" or b"multistep" not in file.read_bytes(), file
+    output = "".join(capfd.readouterr())
+    assert "a_key_of_ours" not in output
+    assert "callbacks.on_trial_result" not in output  # Ray's warning about slow callbacks
+
+    frame = read_scalars(grid, keys="a_key_of_ours")
+    assert len(frame.merge(grid.get_dataframe(), left_on="run", right_on="trial_id")) == 300_000
+    assert frame.equals(read_scalars(result, keys="a_key_of_ours"))
+    analysis = tune.ExperimentAnalysis(grid.experiment_path)
+    assert frame.equals(read_scalars(analysis, keys="a_key_of_ours"))
+
+
+@pytest.mark.parametrize("explicit", [0, 2])
+def test_the_environment_variable_adds_it_and_copies_write_once(tmp_path, monkeypatch, explicit):
+    def train(config):
+        for step in (1, 2):
+            log("a", step, step)
+            tune.report({"score": step})
+
+    monkeypatch.setenv("RAY_TUNE_CALLBACKS", "ray_multistep_logger.MultiStepLoggerCallback")
+    folder = run(train, tmp_path, callbacks=[MultiStepLoggerCallback()] * explicit)
+    assert curves(folder) == {"a": line([1, 2])}
+    assert len(readers.values(folder, "ray/tune/score")) == 2
+    assert len(readers.values(folder, "_hparams_/session_start_info")) == 1
+    assert readers.statuses(folder) == ["success"]
+
+
+def test_hparams_show_what_tune_chose(tmp_path):
+    class Relu:
+        pass
+
+    def train(config):
+        if config["case"] == "fails":
+            raise RuntimeError("on purpose")
+
+    config = {
+        "layers": tune.choice([(64, 64)]),
+        "opt": {"lr": tune.choice([0.1]), "name": "constant"},
+        "act": tune.choice([Relu]),
+        "derived": tune.sample_from(lambda _: 7),
+        "constant": 1,
+    }
+    folders = run(
+        train, tmp_path, config=config, cases=["ok", "fails"], raise_on_failed_trial=False
+    )
+    expected = {"layers": "(64, 64)", "opt/lr": 0.1, "act": "Relu", "derived": 7, "case": "ok"}
+    assert readers.hparams(folders["ok"]) == expected
+    assert readers.statuses(folders["ok"]) == ["success"]
+    assert readers.statuses(folders["fails"]) == ["failure"]
+
+
+def test_runs_in_a_row_share_one_instance_and_leave_nothing_behind(tmp_path, monkeypatch):
+    def train(config):
+        save_warnings(tmp_path / "warnings")
+        for step in range(3):
+            log("a", config["value"], step)
+            tune.report({"score": 1})
+
+    def held():
+        files = [file.path for file in psutil.Process().open_files() if "tfevents" in file.path]
+        return files + [t.name for t in threading.enumerate() if "multistep" in t.name]
+
+    callback = MultiStepLoggerCallback()
+    unused = pickle.dumps(callback)
+    (tmp_path / "first").mkdir()
+    monkeypatch.chdir(tmp_path / "first")
+    first = run(train, tmp_path / "first", config={"value": 1}, callbacks=[callback])
+    assert curves(first) == {"a": line(range(3), lambda _: 1)}
+    assert pickle.dumps(callback) == unused
+
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(tmp_path / "first")
+    second = run(train, tmp_path / "second", config={"value": 2}, callbacks=[callback])
+    assert curves(second) == {"a": line(range(3), lambda _: 2)}
+    assert not (tmp_path / "first").exists()
+    assert held() == []
+    wait_for(lambda: not mailboxes())
+    assert (tmp_path / "warnings").read_text() == ""
+
+    # The same experiment's folder once more, now without the callback.
+    third = run(train, tmp_path / "second", config={"value": 3}, callbacks=[])
+    assert curves(third) == {}
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "callbacks=[MultiStepLoggerCallback()]" in warning
+
+
+def test_a_forgotten_callback_warns_once_and_keeps_nothing(tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            save_warnings(tmp_path / "warnings")
+            log("a", 0, 0)
+
+        def step(self):
+            from ray_multistep_logger import _current
+
+            for step in range(1, 1000):
+                log("a", step, self.iteration * 1000 + step)
+            threads = [t.name for t in threading.enumerate() if "multistep" in t.name]
+            return {"held": len(_current.recorder().open_tracks) + len(threads)}
+
+    folder = run(Model, tmp_path, callbacks=[], stop={"training_iteration": 2})
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "callbacks=[MultiStepLoggerCallback()]" in warning
+    assert curves(folder, results=True)["ray/tune/held"] == [(1, 0), (2, 0)]
+    assert (folder / "result.json").stat().st_size < 2000

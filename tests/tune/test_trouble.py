@@ -1,0 +1,140 @@
+"""A failing mailbox or store never fails or hangs a trial."""
+
+import os
+import signal
+
+import pytest
+import ray
+import readers
+from helpers import line, mailboxes, save_warnings, wait_for
+from ray import tune
+from readers import curves
+from tuning import run, staging_folder
+
+from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_series, read_scalars
+from ray_multistep_logger._delivery import collector
+from ray_multistep_logger._events import remote
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture
+def no_mailbox(monkeypatch):
+    monkeypatch.setattr(collector.Collector, "_create", lambda self: False)
+
+
+def test_with_no_mailbox_points_still_ride_in_results(tmp_path, no_mailbox):
+    def train(config):
+        assert mailboxes() == []
+        for step in range(3):
+            log("a", step, step)
+            tune.report({"score": step})
+
+    assert curves(run(train, tmp_path)) == {"a": line(range(3))}
+
+
+def test_a_full_buffer_drops_the_newest_and_the_driver_counts_them(tmp_path, no_mailbox, warned):
+    def train(config):
+        from ray_multistep_logger._delivery import outbox
+
+        outbox.MAX_UNDELIVERED, outbox.PATIENCE = 10 << 20, 0.2
+        save_warnings(tmp_path / "warnings")
+        for first in range(0, 2_000_000, 500_000):
+            log_series("a", [1.0] * 500_000, range(first, first + 500_000))
+        tune.report({"score": 1})
+        log("later", 1, 1)
+        tune.report({"score": 1})
+
+    frame = read_scalars(run(train, tmp_path), keys=["a", "later"])
+    kept = frame[frame["key"] == "a"]["step"]
+    assert 400_000 < len(kept) <= (10 << 20) / 20
+    assert list(kept) == list(range(len(kept)))
+    assert list(frame[frame["key"] == "later"]["step"]) == [1]
+    [count] = warned()
+    assert f"{2_000_000 - len(kept):,} points were dropped" in count
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "nothing is taking" in warning
+
+
+def test_a_killed_mailbox_is_replaced(tmp_path, warned):
+    def train(config):
+        save_warnings(tmp_path / "warnings")
+        for step in range(3):
+            log("a", step, step)
+            flush()
+            ray.kill(ray.get_actor(*wait_for(mailboxes)))
+        wait_for(lambda: curves(staging_folder()) == {"a": line(range(3))})
+        log("a", 3, 3)
+
+    folder = run(train, tmp_path, callbacks=[MultiStepLoggerCallback(live_interval=0.5)])
+    assert curves(folder) == {"a": line(range(4))}
+    [warning] = warned()
+    assert "mailbox actor died" in warning
+    wait_for(lambda: not mailboxes())
+
+
+def test_a_frozen_mailbox_hangs_nobody(tmp_path):
+    def train(config):
+        from ray_multistep_logger._delivery import courier, outbox
+
+        courier.PATIENCE = outbox.PATIENCE = 0.5
+        mailbox = ray.get_actor(*mailboxes())
+        pid = ray.get(mailbox.__ray_call__.remote(lambda _: os.getpid()))
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            for step in range(20):
+                log("a", step, step)
+                flush()
+                tune.report({"score": step})
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    assert curves(run(train, tmp_path)) == {"a": line(range(20))}
+
+
+def test_storage_path_on_s3(tmp_path, s3):
+    def train(config):
+        try:
+            log("a", 0, 0)
+            tune.report({"score": 1})
+        finally:
+            log("a", 1, 1)  # after Ray's last sync
+
+    folder = run(train, s3.uri("storage"), stop={"score": 1})
+    assert curves(s3.download(f"storage/run/{folder.name}", tmp_path)) == {"a": line([0, 1])}
+    assert list(read_scalars(s3.uri("storage/run"), keys="a")["run"]) == [folder.name] * 2
+
+
+def test_log_dir_on_s3_is_live(tmp_path, s3, monkeypatch):
+    uri = s3.uri("logs")
+
+    def train(config):
+        def arrived():
+            try:
+                return len(read_scalars(uri, keys="a"))
+            except FileNotFoundError:
+                return False
+
+        log("a", 0, 0)
+        flush()
+        wait_for(arrived)
+        log("a", 1, 1)
+
+    monkeypatch.setattr(remote, "UPLOAD_EVERY", 0.3)
+    folder = run(train, tmp_path / "storage", callbacks=[MultiStepLoggerCallback(log_dir=uri)])
+    copy = s3.download(f"logs/{folder.name}", tmp_path / "copy")
+    readers.assert_all_readers_show(copy, {"a": line([0, 1])})
+    assert len(readers.event_files(copy)) > 1
+
+
+def test_unreachable_log_dir_warns_and_counts(tmp_path, s3, monkeypatch, warned):
+    def train(config):
+        log_series("a", range(100), range(100))
+
+    callback = MultiStepLoggerCallback(log_dir=s3.uri("logs"), hparams="none")
+    s3.process.kill()
+    monkeypatch.setattr(remote, "PATIENCE", 1)
+    run(train, tmp_path, callbacks=[callback])
+    [trouble, count] = warned()
+    assert "cannot write to bucket/logs/" in trouble
+    assert "100 points were dropped: 100 could not be written" in count
