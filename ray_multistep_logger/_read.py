@@ -17,6 +17,8 @@ from ._events.reader import Scalars
 from ._recording.checks import describe
 from ._trouble import warn
 
+_READ_AHEAD = 4 << 20  # each read of a remote file is a request
+
 
 def read_scalars(
     path: Any, *, keys: str | Iterable[str] | None = None, include_superseded: bool = False
@@ -41,7 +43,7 @@ def read_scalars(
         for folder, files in _event_files(root).items():
             scalars = Scalars()
             for file in files:
-                with root.filesystem().open_input_stream(file, compression=None) as source:
+                with root.filesystem().open_input_stream(file, None, _READ_AHEAD) as source:
                     scalars.read(source, file)
             frames.append(_frame(join(name, folder) or ".", scalars, wanted, include_superseded))
     if not frames:

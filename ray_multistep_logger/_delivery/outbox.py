@@ -12,6 +12,12 @@ from .mailbox import Address
 
 _PAUSE = 0.05
 
+# Tune holds on to every result that an attempt has returned, so what rides in them stays in the
+# driver's memory or the object store. Past this many bytes, only what is no larger than a result's
+# own fields still rides.
+_RIDE_BUDGET = 16 << 20
+_SMALL = 1 << 10
+
 
 class Outbox(Buffer):
     """`eager` is the number of logging calls that are sent before they return.
@@ -29,6 +35,7 @@ class Outbox(Buffer):
         self._sealing = threading.RLock()
         self._rode = 0  # the position up to which points have been put in results
         self._rode_at = 0.0
+        self._ridden = 0  # bytes
         self._unreachable = False
         self._stuck_at = -1  # the confirmed position when a wait for room last ran out
 
@@ -56,9 +63,11 @@ class Outbox(Buffer):
         """Give the batches for a result. They are kept until `arrived`: Ray may discard it."""
         now = time.monotonic()
         self._seal()
-        if self._ledger.size > SEND_EARLY and self._send():
-            return []  # the driver takes them in small portions, which bounds its memory
         batches = self._ledger.after(self._rode)
+        size = sum(batch.size for batch in batches)
+        if size > max(_SMALL, min(SEND_EARLY, _RIDE_BUDGET - self._ridden)) and self._send():
+            return []
+        self._ridden += size
         self._rode, self._rode_at = batches[-1].end if batches else self._rode, now
         return [batch.pack() for batch in batches]
 

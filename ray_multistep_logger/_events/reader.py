@@ -1,4 +1,4 @@
-"""Reading the scalars of one event file, whoever wrote it and however damaged it is."""
+"""Reading the scalars of event files, whoever wrote them and however damaged they are."""
 
 from array import array
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 from google_crc32c import value as crc32c
-from tensorboardX.proto.event_pb2 import Event
 
 from .._trouble import warn
-from .records import FOOTER_SIZE, HEADER_SIZE, MASK_DELTA, UINT32, UINT64, header
+from .merged_events import parse_plain_scalars
+from .records import FOOTER_SIZE, HEADER_SIZE, UINT64, header, mask
 
-_BLOCK = 4 << 20
+_BLOCK = 64 << 10
 
 # TensorFlow's dtype: how `tensor_content` holds it, and the field that holds it otherwise.
 _TENSOR_TYPES = {
@@ -21,6 +21,10 @@ _TENSOR_TYPES = {
     3: ("<i4", "int_val"),
     9: ("<i8", "int64_val"),
 }
+
+
+class _Corrupt(Exception):
+    """Its argument is the offset of the record."""
 
 
 class Scalars:
@@ -36,26 +40,45 @@ class Scalars:
 
     def read(self, source: BinaryIO, name: str) -> None:
         """Add one file. A torn last record is normal: its writer may be at work, or was killed."""
-        keys, parse = self.keys, Event.FromString
-        add_key, add_step = self.key_codes.append, self.steps.append
-        add_value, add_time = self.values.append, self.times.append
         try:
-            for offset, data in _records(source):  # noqa: B007 (for the warning)
-                event = parse(data)
-                for value in event.summary.value:
-                    number = value.simple_value
-                    if not number and not value.HasField("simple_value"):
-                        number = self._tensor_scalar(value)
-                        if number is None:
-                            continue
-                    add_key(keys.setdefault(value.tag, len(keys)))
-                    add_step(event.step)
-                    add_value(number)
-                    add_time(event.wall_time)
+            for offset, events in _records(source):
+                if columns := parse_plain_scalars(events):
+                    self._add(*columns)
+                else:
+                    self._add_one_by_one(offset, events)
         except _Corrupt as corrupt:
-            _warn_corrupt(name, corrupt.args[0])
-        except DecodeError:
-            _warn_corrupt(name, offset)
+            warn(
+                f"{name} is corrupt at byte {corrupt}. "
+                "The points before that are read, and the rest are not."
+            )
+
+    def _add(
+        self, tags: list[str], steps: list[int], values: list[float], times: list[float]
+    ) -> None:
+        for tag in dict.fromkeys(tags):
+            self.keys.setdefault(tag, len(self.keys))
+        self.key_codes.fromlist(list(map(self.keys.__getitem__, tags)))
+        self.steps.fromlist(steps)
+        self.values.fromlist(values)
+        self.times.fromlist(times)
+
+    def _add_one_by_one(self, offset: int, events: list[bytes]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        for data in events:
+            try:
+                event = Event.FromString(data)
+            except DecodeError:
+                raise _Corrupt(offset) from None
+            offset += HEADER_SIZE + len(data) + FOOTER_SIZE
+            for value in event.summary.value:
+                plain = value.HasField("simple_value")
+                number = value.simple_value if plain else self._tensor_scalar(value)
+                if number is not None:
+                    self.key_codes.append(self.keys.setdefault(value.tag, len(self.keys)))
+                    self.steps.append(event.step)
+                    self.values.append(number)
+                    self.times.append(event.wall_time)
 
     def _tensor_scalar(self, value: Any) -> float | None:
         if value.metadata.plugin_data.plugin_name == "scalars":
@@ -70,37 +93,39 @@ class Scalars:
         return float(numbers[0]) if len(numbers) == 1 else None
 
 
-class _Corrupt(Exception):
-    pass
+def _records(source: BinaryIO) -> Iterator[tuple[int, list[bytes]]]:
+    """Give checked events a block at a time, each block with its offset.
 
-
-def _warn_corrupt(name: str, offset: int) -> None:
-    warn(f"{name} is corrupt at byte {offset}. The points before that are read, the rest are not.")
-
-
-def _records(source: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """Memory grows only with bytes that are really there, whatever a length claims."""
-    sizes: dict[bytes, int] = {}
-    unpack = UINT32.unpack_from
-    data, base, wanted = b"", 0, _BLOCK
-    while block := source.read(wanted):
+    Memory grows only with bytes that are really there, whatever a length claims.
+    """
+    data, offset = b"", 0
+    while block := source.read(max(_BLOCK, len(data))):
         data += block
-        at, limit = 0, len(data)
-        while (start := at + HEADER_SIZE) <= limit:
-            head = data[at:start]
-            size = sizes.get(head)
-            if size is None:
-                size = sizes[head] = UINT64.unpack_from(head)[0]
-                if head != header(size):
-                    raise _Corrupt(base + at)
-            end = start + size
-            if end + FOOTER_SIZE > limit:
-                break
-            event = data[start:end]
-            crc = crc32c(event)
-            if ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF != unpack(data, end)[0]:
-                raise _Corrupt(base + at)
-            yield base + at, event
-            at = end + FOOTER_SIZE
-        data, base = data[at:], base + at
-        wanted = max(_BLOCK, len(data))
+        events, starts, broken = _split(data)
+        footers = np.array(starts[1:], np.intp)[:, None] + np.arange(-FOOTER_SIZE, 0)
+        stored = np.frombuffer(data, np.uint8)[footers].view("<u4").ravel()
+        wrong = np.flatnonzero(mask(np.fromiter(map(crc32c, events), np.uint32)) != stored)
+        good = int(wrong[0]) if len(wrong) else len(events)
+        if good:
+            yield offset, events[:good]
+        if broken or len(wrong):
+            raise _Corrupt(offset + starts[good])
+        data, offset = data[starts[-1] :], offset + starts[-1]
+
+
+def _split(data: bytes) -> tuple[list[bytes], list[int], bool]:
+    """Give the whole events, where each record and the rest start, and if a bad header follows."""
+    events: list[bytes] = []
+    starts = [0]
+    sizes: dict[bytes, int] = {}
+    at, last = 0, len(data) - FOOTER_SIZE
+    while len(head := data[at : (start := at + HEADER_SIZE)]) == HEADER_SIZE:
+        if (size := sizes.get(head)) is None:
+            size = sizes[head] = UINT64.unpack_from(head)[0]
+            if head != header(size):
+                return events, starts, True
+        if (end := start + size) > last:
+            break
+        events.append(data[start:end])
+        starts.append(at := end + FOOTER_SIZE)
+    return events, starts, False

@@ -8,7 +8,9 @@ import struct
 import time
 from functools import lru_cache
 
+import numpy as np
 from google_crc32c import value as crc32c
+from numpy.typing import NDArray
 
 HEADER_SIZE = 12
 FOOTER_SIZE = 4
@@ -20,6 +22,11 @@ UINT64 = struct.Struct("<Q")
 def checksum(data: bytes) -> bytes:
     crc = crc32c(data)
     return UINT32.pack(((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
+
+
+def mask(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Turn CRCs into checksums, as `checksum` does one."""
+    return np.asarray((crcs >> 15 | crcs << 17) + np.uint32(MASK_DELTA), np.uint32)
 
 
 @lru_cache(maxsize=4096)

@@ -18,7 +18,7 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from .._batch import POINT, POINTS
-from .records import HEADER_SIZE, MASK_DELTA, UINT32, header, step_field, varint
+from .records import HEADER_SIZE, MASK_DELTA, UINT32, header, mask, step_field, varint
 
 _BULK_FROM = 96  # fewer points than this do not repay numpy's overhead
 _CHUNK = 8192  # points at a time: fits the CPU's cache, and bounds memory
@@ -116,7 +116,7 @@ def _encode_rows(key: str, points: NDArray[Any], steps: NDArray[np.uint64], widt
     crc = np.full(len(points), crc32c(event), np.uint32)
     for offset in (*range(1, 9), *range(10, 10 + width), *range(value_at, len(event))):
         crc ^= _crc_table(len(event) - 1 - offset).take(column(offset, "u1"), mode="clip")
-    column(len(event), "<u4")[:] = (crc >> 15 | crc << 17) + np.uint32(MASK_DELTA)
+    column(len(event), "<u4")[:] = mask(crc)
     return bytes(records)
 
 

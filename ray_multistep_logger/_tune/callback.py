@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ray.tune.logger import TBXLoggerCallback
 
 from .. import _ray_compat
+from .._events import summaries
 from .._events.location import absolute
 from .._recording import checks
 from .._trouble import warn_once
@@ -84,6 +85,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
 
     def setup(self, *args: Any, **info: Any) -> None:
         _ray_compat.require(_ray_compat.TUNE_NAMES)  # a restored Tuner may meet another Ray
+        summaries.builders()  # slow to import, so not in the middle of the run
         _this_thread.close()  # a second Ctrl-C ends a run with no hook
 
     def log_trial_start(self, trial: Any) -> None:

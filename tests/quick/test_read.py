@@ -20,7 +20,15 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 from tuning import make_trials
 
-from ray_multistep_logger import log, log_histogram, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger import (
+    flush,
+    log,
+    log_histogram,
+    log_series,
+    log_text,
+    log_to,
+    read_scalars,
+)
 from ray_multistep_logger._events import records
 
 
@@ -175,3 +183,29 @@ def test_a_forged_length_allocates_nothing_large(sample, length):
     tracemalloc.stop()
     assert len(steps) == 300
     assert peak < 20 << 20
+
+
+def test_events_with_several_values_or_none_do_not_shift_the_columns(tmp_path):
+    def event(step, *tags):
+        summary = {"value": [{"tag": tag, "simple_value": step} for tag in tags]}
+        return records.event_record(step, 1.0, Event(summary=summary).summary.SerializeToString())
+
+    for name, middle in [("plain", [event(2, "a")]), ("mixed", [event(2), event(3, "a", "b")])]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "tfevents").write_bytes(
+            b"".join([event(1, "b"), *middle, event(4, "b")])
+        )
+    frame = read_scalars(tmp_path)
+    assert list(frame["step"]) == list(frame["value"]) == [3, 1, 3, 4, 2, 1, 4]
+
+
+def test_damage_deep_in_a_long_file_after_a_large_record(tmp_path):
+    with log_to(tmp_path):
+        log_text("large", "x" * 300_000, 0)
+        flush()
+        log_series("a", range(10_000), range(10_000))
+    [file] = readers.event_files(tmp_path)
+    whole = file.read_bytes()
+    steps, [warning] = read_damaged(file, whole[:-5] + b"?" + whole[-4:])
+    assert steps == list(range(9_999))
+    assert f"at byte {len(whole) - 40}." in warning
