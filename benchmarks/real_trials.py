@@ -1,0 +1,120 @@
+"""Wall time and memory of real Tune trials."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import psutil
+import ray
+from measure import Row, medians
+from ray import tune
+
+from ray_multistep_logger import MultiStepLoggerCallback, log, read_scalars
+
+KEY = "train/loss"
+
+
+def with_log(config):
+    size = config["per_result"]
+    tune.report({"score": 0})
+    for result in range(config["results"]):
+        for step in range(result * size, (result + 1) * size):
+            log(KEY, 0.5, step)
+        tune.report({"score": result})
+
+
+def with_a_writer(config):
+    from tensorboardX import SummaryWriter
+
+    size, writer = config["per_result"], SummaryWriter("events")
+    tune.report({"score": 0})
+    for result in range(config["results"]):
+        for step in range(result * size, (result + 1) * size):
+            writer.add_scalar(KEY, 0.5, step)
+        tune.report({"score": result})
+    writer.close()
+
+
+def with_reports(config):
+    tune.report({"score": 0})
+    for result in range(config["results"]):
+        tune.report({"score": result, KEY: 0.5})
+
+
+class Clock(tune.Callback):
+    """Comes after the logger, so its time includes the writing."""
+
+    def __init__(self):
+        self.times = []
+
+    def on_trial_result(self, **info):
+        self.times.append(time.perf_counter())
+
+
+def microseconds_a_point(trainable, results, per_result, *extra):
+    """From the first result, which carries nothing, to the last."""
+    clock = Clock()
+    ours = [MultiStepLoggerCallback()] if trainable is with_log else []
+    config = {"results": results, "per_result": per_result}
+    with tempfile.TemporaryDirectory() as folder:
+        callbacks = [*ours, clock, *extra]
+        tune.run(trainable, config=config, storage_path=folder, callbacks=callbacks, verbose=0)
+        if ours and not extra:
+            assert len(read_scalars(folder, keys=KEY)) == results * per_result
+    return (clock.times[-1] - clock.times[0]) * 1e6 / (results * per_result)
+
+
+def start_ray():
+    ray.init(address="local", num_cpus=2, include_dashboard=False, logging_level="ERROR")
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def speed_rows():
+    start_ray()
+    ours, writer, one_each, reports = medians(
+        partial(microseconds_a_point, with_log, 100, 10_000),
+        partial(microseconds_a_point, with_a_writer, 5, 10_000),
+        partial(microseconds_a_point, with_log, 1000, 1),
+        partial(microseconds_a_point, with_reports, 1000, 1),
+    )
+    ray.shutdown()
+    work = "A trial: 1,000,000 points, 100 results"
+    yield Row(work, "a tensorboardX writer in the worker", ours, writer, "us", 100)
+    yield Row(work, "a tune.report for each point", ours, reports, "us", 2000)
+    yield Row(
+        "A trial: one point for each result", "Ray's logger", one_each, reports, "us", None, 1
+    )
+
+
+def memory_rows():
+    def peak(results, per_result):
+        command = [sys.executable, __file__, str(results), str(per_result)]
+        return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+
+    for shape, large, small in [
+        ("100 results", (100, 100_000), (100, 10_000)),
+        ("one result", (1, 10**7), (1, 10**6)),
+    ]:
+        sizes = medians(partial(peak, *large), partial(peak, *small), rounds=3)
+        work = f"Driver's peak memory: 10,000,000 points, {shape}"
+        yield Row(work, "ours, 1,000,000", *sizes, "MiB", None, 1.2)
+
+
+class Peak(tune.Callback):
+    """The resident set, which also counts the pages of Ray's object store that were touched."""
+
+    size = 0
+
+    def on_step_end(self, **info):
+        self.size = max(self.size, psutil.Process().memory_info().rss)
+
+    on_experiment_end = on_trial_result = on_step_end
+
+
+if __name__ == "__main__":
+    start_ray()
+    watcher = Peak()
+    microseconds_a_point(with_log, int(sys.argv[1]), int(sys.argv[2]), watcher)
+    print(watcher.size / 2**20)

@@ -1,0 +1,39 @@
+"""Prints one table of our speed against its peers'. Name groups to run only those."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+HEADER = ("Work", "Against", "Ours", "Theirs", "Ratio", "Goal", "Met")
+
+
+def main(names):
+    from offline import stay_on_loopback
+
+    stay_on_loopback()
+    import in_process
+    import real_trials
+
+    groups = {
+        "trials": real_trials.speed_rows,
+        "logging": in_process.logging_rows,
+        "writing": in_process.writing_rows,
+        "reading": in_process.reading_rows,
+        "scaling": in_process.scaling_rows,
+        "memory": real_trials.memory_rows,
+    }
+    if unknown := set(names) - set(groups):
+        sys.exit(f"no group {', '.join(unknown)}; there are {', '.join(groups)}")
+    rows = [HEADER]
+    for name in names or groups:
+        print(f"measuring {name}...", file=sys.stderr)
+        rows += [row.cells() for row in groups[name]()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    for row in rows:
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
