@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import tensorboardX
-from measure import Row, cpu_microseconds, medians
 from tbparse import SummaryReader
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tuning import make_trials
 
+from measure import Row, cpu_microseconds, medians
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     _current,
@@ -30,6 +29,7 @@ from ray_multistep_logger._events.location import Location
 from ray_multistep_logger._events.run import Run, store_for
 from ray_multistep_logger._trouble import Trouble
 from ray_multistep_logger._tune import carrier
+from tuning import make_trials
 
 KEY = "train/loss"
 

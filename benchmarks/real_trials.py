@@ -8,9 +8,9 @@ from functools import partial
 
 import psutil
 import ray
-from measure import Row, medians
 from ray import tune
 
+from measure import Row, medians
 from ray_multistep_logger import MultiStepLoggerCallback, log, read_scalars
 
 KEY = "train/loss"

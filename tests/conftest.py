@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
 from offline import stay_on_loopback
 
 HERE = Path(__file__).parent

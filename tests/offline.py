@@ -17,8 +17,8 @@ def stay_on_loopback():
     owner = os.getpid()
     atexit.register(lambda: os.getpid() == owner and shutil.rmtree(home, ignore_errors=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
+        RAY_ADDRESS="local",  # never somebody else's cluster
         HOME=home,
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # binds to 127.0.0.1, on Linux too

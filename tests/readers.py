@@ -5,12 +5,13 @@ import logging
 import os
 from pathlib import Path
 
-from helpers import wait_for
 from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams import plugin_data_pb2
 from tensorboard.util import grpc_util, tensor_util
+
+from helpers import wait_for
 
 logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it comments on every restart
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+
 import readers
 from helpers import run_script
 from readers import curves

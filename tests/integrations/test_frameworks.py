@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import ray.train
-import readers
-from helpers import run_script
 from ray import tune
 from ray.tune.logger import TBXLoggerCallback
-from readers import curves
 
+import readers
+from helpers import run_script
 from ray_multistep_logger import MultiStepLoggerCallback, MultiStepTrainCallback, log, log_to
+from readers import curves
 
 
 def tags_and_steps(folder):

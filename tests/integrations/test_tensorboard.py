@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import checkpoint_at, first_time, line, step_in, wait_for
 from ray import tune
+
+from helpers import checkpoint_at, first_time, line, step_in, wait_for
+from ray_multistep_logger import MultiStepLoggerCallback, log, log_text, log_to, read_scalars
 from servers import TensorBoard
 from tuning import run
-
-from ray_multistep_logger import MultiStepLoggerCallback, log, log_text, log_to, read_scalars
 
 each_loader = pytest.mark.parametrize("load_fast", [True, False])
 

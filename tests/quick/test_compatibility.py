@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import ray
 from ray.tune.experiment import Trial
-from readers import assert_all_readers_show
 
 import ray_multistep_logger
 from ray_multistep_logger import _ray_compat, read_scalars
+from readers import assert_all_readers_show
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/data/0.1.0"

@@ -9,17 +9,17 @@ import threading
 import time
 
 import pytest
+from pyarrow import fs
+
 import readers
 from helpers import line, run_script, wait_for
-from pyarrow import fs
-from readers import assert_all_readers_show, curves
-
 from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
 from ray_multistep_logger._batch import IN_SETUP, POINT
 from ray_multistep_logger._events import local, remote
 from ray_multistep_logger._events.location import Location
 from ray_multistep_logger._events.run import Run, store_for
 from ray_multistep_logger._trouble import Trouble
+from readers import assert_all_readers_show, curves
 
 
 def column(key, steps, value=None):

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 import pytest
-import readers
 import torch
 from PIL import Image
 from tensorboard.plugin_util import markdown_to_safe_html
 
+import readers
 from ray_multistep_logger import flush, log_histogram, log_image, log_text, log_to
 
 

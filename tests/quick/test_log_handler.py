@@ -1,8 +1,8 @@
 import logging
 
 import pytest
-from helpers import run_script
 
+from helpers import run_script
 from ray_multistep_logger import LogHandler, testing
 
 

@@ -6,10 +6,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import readers
 import tensorboardX
 import torch.utils.tensorboard
-from helpers import run_script
 from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.logger import TBXLoggerCallback
@@ -18,8 +16,9 @@ from tensorboard.plugins.scalar import metadata
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.util.tensor_util import make_tensor_proto
-from tuning import make_trials
 
+import readers
+from helpers import run_script
 from ray_multistep_logger import (
     flush,
     log,
@@ -30,6 +29,7 @@ from ray_multistep_logger import (
     read_scalars,
 )
 from ray_multistep_logger._events import records
+from tuning import make_trials
 
 
 def rows(frame):

@@ -10,10 +10,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import readers
 import torch
-from helpers import line, run_script
 
+import readers
+from helpers import line, run_script
 from ray_multistep_logger import flush, log, log_dict, log_histogram, log_series, log_to, testing
 from ray_multistep_logger._recording import recorder
 

@@ -8,13 +8,13 @@ import pickle
 import matplotlib.figure
 import numpy as np
 import pytest
-import readers
 import tensorboardX
 import torch.utils.tensorboard
-from helpers import run_script
-from readers import curves
 
+import readers
+from helpers import run_script
 from ray_multistep_logger import SummaryWriter, log_to, read_scalars
+from readers import curves
 
 METHODS = "scalar scalars histogram image images figure text audio video pr_curve hparams"
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import readers
 from ray.tune.logger import TBXLoggerCallback
-from readers import curves
-from tuning import make_trials
 
+import readers
 from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._tune import carrier
+from readers import curves
+from tuning import make_trials
 
 
 def feed(callback, trial, results):

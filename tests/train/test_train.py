@@ -7,13 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray.train
-import readers
-from helpers import checkpoint_at, first_time, line, mailboxes, save_warnings, step_in, wait_for
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
-from readers import assert_all_readers_show, curves
-from tuning import run
 
+import readers
+from helpers import checkpoint_at, first_time, line, mailboxes, save_warnings, step_in, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
@@ -24,6 +22,8 @@ from ray_multistep_logger import (
     log_text,
     read_scalars,
 )
+from readers import assert_all_readers_show, curves
+from tuning import run
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

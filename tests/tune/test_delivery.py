@@ -7,13 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
-import readers
-from helpers import line, save_warnings, wait_for
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler
-from readers import curves
-from tuning import run, staging_folder
 
+import readers
+from helpers import line, save_warnings, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     SummaryWriter,
@@ -22,6 +20,8 @@ from ray_multistep_logger import (
     log_series,
     read_scalars,
 )
+from readers import curves
+from tuning import run, staging_folder
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -4,6 +4,7 @@ import contextlib
 import signal
 
 import psutil
+
 import readers
 from helpers import line, run_script, start_script, wait_for
 from readers import assert_all_readers_show, curves

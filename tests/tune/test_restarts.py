@@ -4,14 +4,14 @@ import os
 import re
 
 import pytest
-import readers
-from helpers import checkpoint_at, first_time, line, step_in, wait_for
 from ray import tune
 from ray.tune.schedulers import PopulationBasedTraining
+
+import readers
+from helpers import checkpoint_at, first_time, line, save_warnings, step_in, wait_for
+from ray_multistep_logger import MultiStepLoggerCallback, flush, log
 from readers import assert_all_readers_show, curves
 from tuning import run, staging_folder
-
-from ray_multistep_logger import MultiStepLoggerCallback, flush, log
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -143,3 +143,30 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
             assert "hunter2" not in note
             notes.append(note)
     assert len(notes) == scheduler._num_perturbations
+
+
+def test_the_setup_of_an_actor_that_tune_never_uses_wipes_nothing(tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            save_warnings(tmp_path / "warnings")
+            if config["case"] == 2:  # until its trial has begun on the first trial's actor
+                (tmp_path / "spare is up").touch()
+                wait_for((tmp_path / "reused").exists)
+            log("a", 0, 0)
+            (tmp_path / f"set up {config['case']}").touch()
+
+        def reset_config(self, config):
+            log("a", 0, 0)
+            return True
+
+        def step(self):
+            wait_for((tmp_path / "spare is up").exists)
+            log("a", self.iteration + 1, self.iteration + 1)
+            if self.config["case"] == 2 and self.iteration == 1:
+                (tmp_path / "reused").touch()
+                wait_for((tmp_path / "set up 2").exists)
+            return {}
+
+    folders = run(Model, tmp_path, cases=[1, 2], stop={"training_iteration": 3}, reuse_actors=True)
+    assert curves(folders[2]) == {"a": line(range(4))}
+    assert (tmp_path / "warnings").read_text() == ""

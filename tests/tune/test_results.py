@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import readers
-from helpers import line, mailboxes, save_warnings, wait_for
 from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 from ray.tune.schedulers import MedianStoppingRule
-from readers import curves
-from tuning import run
 
+import readers
+from helpers import line, mailboxes, save_warnings, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     log,
@@ -28,6 +26,8 @@ from ray_multistep_logger import (
     read_scalars,
 )
 from ray_multistep_logger._tune.carrier import Carrier
+from readers import curves
+from tuning import run
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -246,3 +246,21 @@ def test_a_forgotten_callback_warns_once_and_keeps_nothing(tmp_path):
     assert "callbacks=[MultiStepLoggerCallback()]" in warning
     assert curves(folder, results=True)["ray/tune/held"] == [(1, 0), (2, 0)]
     assert (folder / "result.json").stat().st_size < 2000
+
+
+def test_a_heavy_trial_stops_filling_the_results_that_tune_holds_on_to(tmp_path):
+    def train(config):
+        for first in range(0, 1_500_000, 100_000):
+            log_series("a", np.ones(100_000), range(first, first + 100_000))
+            tune.report({"score": 1})
+
+    sizes = []
+
+    class Spy(tune.Callback):
+        def on_trial_result(self, result, **info):
+            sizes.append(len(pickle.dumps(result)))
+
+    folder = run(train, tmp_path, callbacks=[Spy(), MultiStepLoggerCallback()])
+    assert 15 << 20 < sum(sizes) < 17 << 20
+    steps = read_scalars(folder, keys="a", include_superseded=True)["step"]
+    assert np.array_equal(steps, np.arange(1_500_000))

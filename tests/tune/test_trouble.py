@@ -5,15 +5,15 @@ import signal
 
 import pytest
 import ray
+from ray import tune
+
 import readers
 from helpers import line, mailboxes, save_warnings, wait_for
-from ray import tune
-from readers import curves
-from tuning import run, staging_folder
-
 from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_series, read_scalars
 from ray_multistep_logger._delivery import collector
 from ray_multistep_logger._events import remote
+from readers import curves
+from tuning import run, staging_folder
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+EXTRAS = media,lightning,transformers,sb3,rllib
+OLDEST_RAY = 2.50.0
+
+.PHONY: demo test quick lint bench picture test-oldest test-install
+
+demo: .venv/.package
+	.venv/bin/python examples/quickstart.py
+
+test: lint
+	.venv/bin/pytest --numprocesses 2 --dist worksteal
+
+quick: .venv/.dev
+	.venv/bin/pytest tests/quick
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv/.dev
+	.venv/bin/python benchmarks/run.py $(GROUPS)
+
+picture: .venv/.dev
+	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
+
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/pytest tests/tune tests/train
+
+test-install: .venv/.dev
+	.venv/bin/pytest tests/release
+
+# Dependency groups need pip 25.1.
+%/bin/pip:
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet "pip>=25.1"
+
+.venv/.package: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable . tensorboard
+	touch $@
+
+.venv/.dev: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable ".[$(EXTRAS)]" --group dev
+	touch $@
+
+.venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip
+	.venv-oldest/bin/pip install --quiet --editable . "ray==$(OLDEST_RAY)" --group core-tests
+	touch $@
