@@ -14,6 +14,7 @@ OUTSIDE = Nowhere(
     "Without Ray, log inside `with log_to(directory):`. In a Ray task or actor, use a "
     "SummaryWriter that was made in the trial."
 )
+MUTED = Nowhere()  # a rank that was left out on purpose
 FORKED = Nowhere(
     "points logged in a forked child process, such as a data loader's worker, cannot be "
     "delivered and are dropped. Return the values to the parent process and log them there."

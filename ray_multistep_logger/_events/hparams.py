@@ -6,13 +6,13 @@ run's and hide those of the others. Without it, the columns are all hparams and 
 
 import math
 import numbers
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .credentials import is_credential
 from .summaries import builders, serialize, to_utf8
 
 START = "_hparams_/session_start_info"
@@ -22,24 +22,20 @@ Value = bool | float | int | str
 
 _MAX_DEPTH = 32
 _MAX_TEXT = 1000
-_SECRET = re.compile(
-    r"(^|_)(secrets?|passwords?|passwd|pwd|passphrase|credentials?|authorization"
-    r"|(api|access|private|secret|account|auth|license|wandb)_?keys?|connection_string)(_|$)"
-)
-_TOKEN = re.compile(r"(^|_)(auth|(access|api|auth|hf)?token)$")
-_VOCABULARY = re.compile(r"(^|_)(bos|cls|eos|mask|pad|sep|unk|start|end|stop|image)_token$")
-_ASSIGNED = re.compile(r"""(?<![\w.-])([\w.-]+)['"]?\s*[=:]\s*(\d+\b|None\b|True\b|False\b)?""")
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:[^\s@]+@")
 
 
 def flatten(config: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Value]:
     """Give a config's values as numbers, booleans and text, by their paths, less credentials."""
     flat: dict[str, Value] = {}
-    for name, value in config.items():
+    for name in config:
         path = to_utf8(f"{prefix}{name}")
+        try:
+            value = config[name]
+        except Exception:  # a lazy mapping, such as OmegaConf's with a value missing
+            value = "?"
         if isinstance(value, Mapping) and value and depth < _MAX_DEPTH:
             flat |= flatten(value, path + "/", depth + 1)
-        elif not _is_credential(path, shown := _to_value(value), is_text=value is not None):
+        elif not is_credential(path, value, shown := _to_value(value)):
             flat[path] = shown
     return flat
 
@@ -90,22 +86,3 @@ def _to_value(value: Any) -> Value:
     except Exception:  # anybody's __str__
         shown = type(value).__name__
     return to_utf8(shown if len(shown) <= _MAX_TEXT else shown[:_MAX_TEXT] + "...")
-
-
-def _is_credential(path: str, value: Value, *, is_text: bool) -> bool:
-    """Judge by the name, and by the names inside a list's or an object's text."""
-    if not isinstance(value, str):
-        return not isinstance(value, bool) and _names_credential(path, is_text=False)
-    return (
-        _names_credential(path, is_text=is_text)
-        or _URL_PASSWORD.search(value) is not None
-        or any(
-            _names_credential(name, is_text=not plain) for name, plain in _ASSIGNED.findall(value)
-        )
-    )
-
-
-def _names_credential(name: str, *, is_text: bool) -> bool:
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    is_token = is_text and _TOKEN.search(words) and not _VOCABULARY.search(words)
-    return bool(_SECRET.search(words) or is_token)

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._trouble import Trouble
+
 
 class Location(NamedTuple):
     path: str
@@ -61,9 +63,20 @@ def absolute(path_or_uri: object, name: str) -> str:
         return os.path.abspath(os.path.expanduser(text))
     try:
         Location.parse(text)
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise ValueError(f"{name} is not a URI that pyarrow can open: {error}") from None
     return text
+
+
+def open_log_dir(log_dir: str | None, trouble: Trouble) -> Location | None:
+    """Opening a URI may need the network, which need not work as it did when it was checked."""
+    try:
+        return Location.parse(log_dir) if log_dir else None
+    except (ValueError, OSError) as error:
+        trouble.warn_once(
+            "log_dir", f"cannot open log_dir: {error}. The events go where they would without it."
+        )
+        return None
 
 
 def run_bounded(jobs: list[Callable[[], None]], patience: float) -> Exception | None:

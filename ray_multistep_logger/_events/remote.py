@@ -20,6 +20,7 @@ _SEGMENT_SIZE = 8 << 20
 
 @dataclass
 class _Segment:
+    folder: Folder
     target: Location
     parts: list[bytes] = field(default_factory=lambda: [version_record(2)])
     size: int = 0
@@ -54,7 +55,7 @@ class RemoteStore(Store):
                     self.trouble.lose(points, UNWRITTEN)
                     return
             if folder not in self._growing:
-                self._growing[folder] = _Segment(folder.location.child(folder.next_name()))
+                self._growing[folder] = _Segment(folder, folder.location.child(folder.next_name()))
             segment = self._growing[folder]
             segment.parts.append(records)
             segment.size += len(records)
@@ -113,6 +114,9 @@ class RemoteStore(Store):
         except Exception as error:  # pyarrow and fsspec raise many kinds
             self.warn_failing(segment.target, error)
             with self._changed:
+                # The other folders go first now. Each folder's own segments keep their order.
+                ordered = sorted(self._finished, key=lambda other: other.folder is segment.folder)
+                self._finished = deque(ordered)
                 self._changed.wait_for(lambda: self._closed, _RETRY_AFTER)
             return
         with self._changed:

@@ -10,7 +10,6 @@ from .._delivery.mailbox import Address
 from .._delivery.outbox import Outbox
 from .._events.location import Location, absolute
 from .._recording import checks
-from .._recording.recorder import Nowhere
 from .controller import RANK_PREFIX, Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
 
@@ -115,7 +114,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             return
         rank = _ray_compat.train_rank()
         if rank and self._options["ranks"] == "rank0" and not self._options["reduce"]:
-            _current.set_run(Nowhere())
+            _current.set_run(_current.MUTED)
             return
         _outbox = Outbox(self._address._replace(run=f"{RANK_PREFIX}{rank}"))
         _outbox.start()

@@ -7,7 +7,7 @@ from .._batch import Column, Packed, under
 from .._delivery.collector import Collector
 from .._delivery.inbox import Inbox
 from .._delivery.mailbox import Address
-from .._events.location import Location
+from .._events.location import Location, open_log_dir
 from .._trouble import Trouble
 from .destination import ToFolder, ToTrial
 from .reduce import Reducer
@@ -76,8 +76,8 @@ class Controller:
         self._trouble.report()
 
     def _choose(self, folder: Location, trial: EnclosingTrial | None) -> ToFolder | ToTrial:
-        if self._options.log_dir:
-            location = Location.parse(self._options.log_dir).child(trial.name if trial else "")
+        if log_dir := open_log_dir(self._options.log_dir, self._trouble):
+            location = log_dir.child(trial.name if trial else "")
         elif trial and trial.address:
             return ToTrial(trial.address)
         else:

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _ray_compat
@@ -10,7 +10,7 @@ from .._batch import IN_SETUP, Packed, join
 from .._delivery.collector import Collector
 from .._delivery.inbox import Inbox
 from .._events import hparams, summaries
-from .._events.location import Location
+from .._events.location import Location, open_log_dir
 from .._events.run import Run, store_for
 from .._trouble import Trouble
 from . import carrier, results
@@ -30,6 +30,8 @@ class _Trial:
     run: Run
     attempts: int = 0
     started_in: int = -1  # the turn of Tune's loop
+    logged: set[str] = field(default_factory=set)  # keys
+    first_config: dict[str, hparams.Value] = field(default_factory=dict)
     noted: Any = None  # the checkpoint of the last PBT exploit
     noted_at: int = -1
 
@@ -40,7 +42,7 @@ class Experiment:
     def __init__(self, options: Options, first_trial: Any) -> None:
         self._options = options
         self._trouble = Trouble()
-        self._log_dir = Location.parse(options.log_dir) if options.log_dir else None
+        self._log_dir = open_log_dir(options.log_dir, self._trouble)
         staging = Location(first_trial.local_experiment_path)
         self._store = store_for(self._log_dir or staging, self._trouble)
         self._inbox = Inbox(self._trouble)
@@ -85,6 +87,13 @@ class Experiment:
         columns = results.result_columns(
             result, self._options.result_prefix, self._options.result_step_key, self._trouble
         )
+        if shared := state.logged.intersection(tag for _, tag, _ in columns):
+            self._trouble.warn_once(
+                "shared",
+                f"{min(shared)!r} is both logged and reported, on different axes. TensorBoard gets "
+                "the logged points only. Set `result_prefix` to see both.",
+            )
+            columns = [column for column in columns if column[1] not in shared]
         state.run.write(columns, f"results {state.attempts}", state.attempts)
 
     def end_trial(self, trial: Any, *, failed: bool) -> None:
@@ -147,12 +156,14 @@ class Experiment:
         if self._inbox.admit(batch):
             # A trial's own HParams row is ours, whatever its framework would put there.
             columns = [column for column in batch.columns if column[:2] != ("", hparams.START)]
+            state.logged.update(key for sub_run, key, _ in columns if not sub_run)
             state.run.write(columns, batch.sender, attempt)
 
     def _open_row(self, state: _Trial) -> None:
         if self._options.hparams != "none":
             values = results.hparam_values(state.trial, self._options.hparams)
             state.run.write_summary(hparams.start(values))
+            state.first_config = hparams.flatten(state.trial.config)
             self._unfinished[state.trial.trial_id] = state.trial
 
     def _note_exploit(self, state: _Trial, donor: dict[str, Any]) -> None:
@@ -162,7 +173,7 @@ class Experiment:
         # A step that did not grow would hide the earlier notes.
         state.noted_at = max(donor.get("training_iteration", 0), state.noted_at + 1)
         tag = join(self._options.result_prefix, "pbt_exploit")
-        note = results.exploit_note(state.trial, donor, with_config=self._options.hparams != "none")
+        note = results.exploit_note(state.trial, donor, self._options.hparams, state.first_config)
         item = (state.noted_at, time.time(), summaries.text(tag, note))
         state.run.write([("", tag, item)], "notes", state.attempts)
 

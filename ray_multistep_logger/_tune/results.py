@@ -35,6 +35,12 @@ def result_columns(
             "Such results are left out of TensorBoard, and are still in result.json.",
         )
         return []
+    if isinstance(given, (float, np.floating)) and step != given:
+        trouble.warn_once(
+            "fraction",
+            f"a result's step {given} is cut to {step}, and TensorBoard shows one result for each "
+            "step. Give `result_step_key` a whole number that grows with each result.",
+        )
 
     now = time.time()
     columns: list[Column] = []
@@ -63,13 +69,19 @@ def hparam_values(trial: Any, which: str) -> dict[str, hparams.Value]:
     }
 
 
-def exploit_note(trial: Any, donor: dict[str, Any], *, with_config: bool) -> str:
+def exploit_note(
+    trial: Any, donor: dict[str, Any], which: str, first_config: dict[str, hparams.Value]
+) -> str:
+    """Name the donor. Of the config, show what HParams does and what PBT has changed."""
     lines = [
         f"Exploited trial {donor['trial_id']} at its iteration {donor.get('training_iteration')}."
     ]
-    if with_config:
+    if which != "none":
+        in_row = hparam_values(trial, which)
         lines.append("New config:")
-        lines += [f"  {name}: {value}" for name, value in hparams.flatten(trial.config).items()]
+        for name, value in hparams.flatten(trial.config).items():
+            if name in in_row or value != first_config.get(name):
+                lines.append(f"  {name}: {value}")
     return "\n".join(lines)
 
 

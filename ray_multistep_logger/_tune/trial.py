@@ -1,11 +1,12 @@
 """The worker's side: ties the buffer to the life of a plain Trainable.
 
-Ray copies a Trainable's methods onto its actor class, so we wrap them on the live instance. The
+Ray copies a Trainable's methods onto its actor class, so that is where we wrap them. The
 callback greets the actor as each attempt starts, before Tune restores it or runs a step. Only
 `setup()` comes earlier than that, so a call from there has to discover the Trainable by itself.
 """
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ from . import carrier
 
 DEFAULT_LIVE_INTERVAL = 5.0
 _THREAD_PATIENCE = 5.0
+_WRAPPED = ("step", "log_result", "save_checkpoint", "load_checkpoint", "reset_config", "cleanup")
 _EAGER_IN_SETUP = 100  # if `setup()` raises, Ray ends the process and calls nothing
 
 _NO_TUNE_CALLBACK = Nowhere(
@@ -55,6 +57,13 @@ def _link_to(trainable: Any) -> "_Link":
     return _link
 
 
+def _dispatch(trainable: Any, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    original = method.__get__(trainable)
+    return (
+        _link.call(trainable, name, original, args, kwargs) if _link else original(*args, **kwargs)
+    )
+
+
 class _Link:
     def __init__(self, trainable: Any) -> None:
         self._trainable = trainable
@@ -63,10 +72,22 @@ class _Link:
         self._started = False
         self._task: str | None = None
         self._loaded: list[dict[str, Any]] = []  # the results of that task that carry batches
-        for name in ("step", "log_result", "save_checkpoint", "reset_config", "cleanup"):
-            original = getattr(trainable, name)
-            wrapper = functools.partial(getattr(self, f"_{name}"), original)
-            setattr(trainable, name, functools.update_wrapper(wrapper, original))
+        self._busy = False
+        # On the class, which is this actor's own: users pickle `vars(self)` in checkpoints.
+        actor_class = type(trainable)
+        for name in _WRAPPED:
+            method = inspect.getattr_static(actor_class, name)
+            setattr(actor_class, name, functools.partialmethod(_dispatch, name, method))
+
+    def call(self, trainable: Any, name: str, original: Any, args: Any, kwargs: Any) -> Any:
+        """Act on Tune's calls only. A trial may call its own `cleanup`, or `step` to warm up."""
+        if self._busy or trainable is not self._trainable or _ray_compat.is_in_setup(trainable):
+            return original(*args, **kwargs)
+        self._busy = True
+        try:
+            return getattr(self, f"_{name}")(original, *args, **kwargs)
+        finally:
+            self._busy = False
 
     def prepare(self, in_setup: bool = True) -> None:
         """Take what is logged before the greeting."""
@@ -145,13 +166,16 @@ class _Link:
                 self._loaded.append(result)
 
     def _save_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._loaded and self._is_new_task():
+        if self._is_new_task():  # or else an overridden `train` is saving, before it returns
             self._unload()
         try:
             return original(*args, **kwargs)
         finally:
             if self._outbox is not None:
                 self._outbox.flush()  # a pause may follow, and then another actor
+
+    def _load_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)  # wrapped so that what it calls counts as nested
 
     def _reset_config(self, original: Callable[[Any], bool], new_config: dict[str, Any]) -> bool:
         # A function's reset lets the old trial's thread finish. A class's sets up the new trial.

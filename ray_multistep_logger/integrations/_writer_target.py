@@ -21,6 +21,7 @@ class Target:
         self._directory = directory
         self._sub_run = sub_run
         self._address: Any = None  # of the run in which it was last pickled
+        self._guest: Recorder | None = None
         self._own: FolderBuffer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -30,10 +31,12 @@ class Target:
     def find(self) -> tuple[Recorder, str]:
         """Give the recorder, and the sub-run in it."""
         recorder = _current.recorder()
-        if not isinstance(recorder, Nowhere) or recorder is _current.FORKED:
+        if not isinstance(recorder, Nowhere) or recorder in (_current.FORKED, _current.MUTED):
             return recorder, self._sub_run
-        if self._address and "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            return _guest_outbox(self._address, _process_name()), self._sub_run
+        if self._address and self._guest is None and self._own is None:
+            self._guest = _join(self._address)
+        if self._guest is not None:
+            return self._guest, self._sub_run
         if recorder is not _current.OUTSIDE:
             return recorder, self._sub_run
         with _opening:
@@ -62,6 +65,15 @@ def sub_run_name(*names: str) -> str:
         if len(part.encode()) > 255:
             raise ValueError(f"{part[:60]!r}... names a folder, and is over 255 bytes long")
     return join(*(part.replace(".", "%2E") if part in (".", "..") else part for part in escaped))
+
+
+def _join(address: Any) -> Recorder | None:
+    """Give None if the run is over: the writer may have been saved with a model."""
+    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        return None
+    from .._delivery.courier import mailbox_exists
+
+    return _guest_outbox(address, _process_name()) if mailbox_exists(address.mailbox) else None
 
 
 def _process_name() -> str:

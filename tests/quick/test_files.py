@@ -230,3 +230,17 @@ def test_a_forked_child_does_not_write_its_parents_points(tmp_path):
 def test_a_wrong_directory_raises(path, error):
     with pytest.raises(error, match="directory"), log_to(path):
         pass
+
+
+def test_one_failing_remote_folder_holds_back_no_other(tmp_path, warned, monkeypatch):
+    monkeypatch.setattr(remote, "PATIENCE", 1)
+    monkeypatch.setattr(remote, "_RETRY_AFTER", 0.01)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/bad").touch()
+    run, store = open_run(
+        Location("run", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    )
+    run.write([(sub_run, *column("a", [0])[1:]) for sub_run in ("bad", "good")], "sender", 1)
+    close(store)
+    assert curves(tmp_path / "run/good") == {"a": line([0])}
+    assert "1 could not be written" in warned()[-1]

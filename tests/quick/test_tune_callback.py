@@ -11,10 +11,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from omegaconf import OmegaConf
 from ray.tune.logger import TBXLoggerCallback
 
 import readers
+from helpers import line
 from ray_multistep_logger import MultiStepLoggerCallback
+from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._delivery.ledger import Ledger
+from ray_multistep_logger._events.location import Location
 from ray_multistep_logger._tune import carrier
 from readers import curves
 from tuning import make_trials
@@ -192,3 +197,42 @@ def test_a_carrier_is_the_date_to_everybody_else():
     assert carrier.unload(arrived) == [("batch",)]
     assert type(arrived["date"]) is str
     assert b"multistep" not in pickle.dumps(kept_by_a_scheduler)
+
+
+def test_a_config_whose_values_cannot_be_read_stops_nothing(tmp_path):
+    lazy = OmegaConf.create({"a": 1, "missing": "???", "broken": "${nowhere}"})
+    [trial] = make_trials(tmp_path, config={"c": lazy})
+    folder = feed(MultiStepLoggerCallback(hparams="all"), trial, [])
+    assert readers.hparams(folder) == {"c/a": 1, "c/missing": "?", "c/broken": "?"}
+
+
+def test_a_key_that_is_logged_and_reported_keeps_its_logged_curve(tmp_path, warned):
+    ledger, results = Ledger("run"), []
+    for first in (0, 5, 10):
+        points = b"".join(POINT.pack(0, step, step) for step in range(first, first + 5))
+        ledger.add([("", "loss", points)], 1)
+        results.append({"loss": -1, "date": "today"})
+        carrier.load(results[-1], [batch.pack() for batch in ledger.after(first)])
+    folder = feed(MultiStepLoggerCallback(result_prefix=""), make_trials(tmp_path)[0], results)
+    assert curves(folder) == {"loss": line(range(15))}
+    [warning] = warned()
+    assert "'loss' is both logged and reported" in warning
+
+
+def test_a_fractional_result_step_warns_once(tmp_path, warned):
+    results = [{"epoch": 0.25}, {"epoch": 0.5}]
+    feed(MultiStepLoggerCallback(result_step_key="epoch"), make_trials(tmp_path)[0], results)
+    [warning] = warned()
+    assert "0.25 is cut to 0" in warning
+
+
+def test_a_log_dir_that_no_longer_opens_falls_back(tmp_path, warned, monkeypatch):
+    def unreachable(uri):
+        raise OSError("cannot resolve the region")
+
+    callback = MultiStepLoggerCallback(log_dir=(tmp_path / "logs").as_uri())
+    monkeypatch.setattr(Location, "parse", unreachable)
+    folder = feed(callback, make_trials(tmp_path)[0], [{"score": 1}])
+    assert curves(folder, results=True) == {"ray/tune/score": [(1, 1)]}
+    [warning] = warned()
+    assert "cannot open log_dir" in warning

@@ -116,7 +116,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
                 raise RuntimeError("on purpose")
 
     callback = MultiStepTrainCallback(live_interval=None, reduce={"loss": "mean"})
-    with pytest.raises(ray.train.TrainingFailedError):
+    with pytest.raises(RuntimeError, match="on purpose"):
         trainer(loop, tmp_path, callback, max_failures=1).fit()
     assert curves(folder / "rank_1")["loss"] == line(range(1, 56), lambda s: 1 if s <= 20 else 2)
 
@@ -142,13 +142,15 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
     made_on_the_driver = MultiStepTrainCallback(reduce={"a": "sum"})
 
     def trial(config):
+        writer = SummaryWriter()
+
         def loop():
             if with_tune_callback and first_time(tmp_path / f"failed-{config['case']}"):
                 log("a", -1, 0)
                 raise RuntimeError("on purpose")
             log("a", config["case"], 0)
             ray.train.report({"score": config["case"]})
-            log("a", config["case"], 1)
+            writer.add_scalar("a", config["case"], 1)
 
         storage = tmp_path / f"train-{config['case']}"
         callbacks = TuneReportCallback(), made_on_the_driver
@@ -182,3 +184,12 @@ def test_each_callback_in_the_wrong_library(tmp_path):
     rays_words = "Passing in a Ray Tune callback is no longer supported"
     assert rays_words in str(refusal.value)
     assert rays_words in Path(__file__).parents[2].joinpath("docs/troubleshooting.md").read_text()
+
+
+def test_rank0_holds_for_a_writer_that_came_from_a_tune_trial(tmp_path):
+    def trial(config):
+        writer = SummaryWriter()
+        callback = MultiStepTrainCallback(ranks="rank0")
+        trainer(lambda: writer.add_scalar("a", 1, 1), tmp_path / "train", callback).fit()
+
+    assert list(read_scalars(run(trial, tmp_path), keys="a")["run"]) == ["rank_0"]

@@ -1,6 +1,7 @@
 """Nothing is lost, doubled or misfiled, wherever in a trial's life it was logged."""
 
 import multiprocessing
+import pickle
 import threading
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler
 
 import readers
-from helpers import line, save_warnings, wait_for
+from helpers import line, mailboxes, save_warnings, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     SummaryWriter,
@@ -185,7 +186,9 @@ def test_hyperband_pauses_keep_history_and_the_baseline(tmp_path, reuse_actors):
         cases=range(5),
         scheduler=HyperBandScheduler(metric="score", mode="max", max_t=4, reduction_factor=3),
         reuse_actors=reuse_actors,
-        resources_per_trial={"cpu": 3},
+        # One at a time, or HyperBand itself may leave a trial paused for ever.
+        resources_per_trial={"cpu": 6},
+        stop={"training_iteration": 4},
         callbacks=no_live(),
     )
     assert_every_step_shows_once(tmp_path, folders)
@@ -364,3 +367,51 @@ def test_summary_writers_from_the_driver_and_in_tasks_and_actors(tmp_path, monke
     assert curves(folder / "lines/x") == {"lines": [(5, 5)]}
     assert curves(folder / "lines/y") == {"lines": [(5, 6)]}
     assert not (tmp_path / "logs").exists()
+
+
+def test_a_class_that_calls_its_own_methods_and_pickles_its_attributes(tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            save_warnings(tmp_path / "warnings")
+            self.count = 0
+            log("setup", 0, 0)
+            self.step()  # a warm-up
+
+        def reset_config(self, config):
+            self.cleanup()
+            self.setup(config)
+            return True
+
+        def step(self):
+            self.cleanup()
+            log("a", self.count, self.count)
+            self.count += 1
+            return {}
+
+        def save_checkpoint(self, directory):
+            public = {name: value for name, value in vars(self).items() if name[0] != "_"}
+            assert set(public) == {"config", "count"}
+            return public
+
+    folders = run(
+        Model,
+        tmp_path,
+        cases=range(3),
+        stop={"training_iteration": 2},
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+        reuse_actors=True,
+        max_concurrent_trials=1,
+    )
+    assert [curves(f) for f in folders.values()] == [{"setup": line([0]), "a": line(range(3))}] * 3
+    assert (tmp_path / "warnings").read_text() == ""
+
+
+def test_a_writer_saved_in_a_trial_writes_to_its_log_dir_afterwards(tmp_path):
+    def train(config):
+        (tmp_path / "model").write_bytes(pickle.dumps(SummaryWriter(tmp_path / "logs")))
+
+    run(train, tmp_path)
+    wait_for(lambda: not mailboxes())
+    with pickle.loads((tmp_path / "model").read_bytes()) as writer:
+        writer.add_scalar("a", 1, 1)
+    assert curves(tmp_path / "logs") == {"a": [(1, 1)]}

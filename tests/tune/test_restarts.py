@@ -110,7 +110,7 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
         custom_explore_fn=lambda config: config | {"case": -abs(config["case"])},
         quantile_fraction=0.5,
     )
-    config = {"lr": 0.5, "api_key": "hunter2", "case": tune.grid_search([1, 2])}
+    config = {"lr": 0.5, "api_key": "hunter2", "unchanged": 1, "case": tune.grid_search([1, 2])}
     analysis = tune.run(
         Model,
         config=config,
@@ -140,6 +140,7 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
         [donor] = [other.trial_id for other in analysis.trials if other is not trial]
         for _, note in readers.texts(trial.path, "ray/tune/pbt_exploit"):
             assert re.search(rf"trial {donor} at its iteration \d+\.\nNew config:\n  lr: ", note)
+            assert "unchanged" not in note
             assert "hunter2" not in note
             notes.append(note)
     assert len(notes) == scheduler._num_perturbations
