@@ -6,6 +6,7 @@ import tempfile
 import time
 from functools import partial
 
+import numpy as np
 import psutil
 import ray
 from ray import tune
@@ -89,32 +90,35 @@ def speed_rows():
 
 
 def memory_rows():
-    def peak(results, per_result):
+    def peaks(results, per_result):
         command = [sys.executable, __file__, str(results), str(per_result)]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+        runs = [subprocess.run(command, capture_output=True, check=True) for _ in range(3)]
+        return np.median([[float(n) for n in run.stdout.split()[-2:]] for run in runs], axis=0)
 
     for shape, large, small in [
         ("100 results", (100, 100_000), (100, 10_000)),
         ("one result", (1, 10**7), (1, 10**6)),
     ]:
-        sizes = medians(partial(peak, *large), partial(peak, *small), rounds=3)
-        work = f"Driver's peak memory: 10,000,000 points, {shape}"
-        yield Row(work, "ours, 1,000,000", *sizes, "MiB", None, 1.2)
+        for kind, *sizes in zip(["own", "resident"], peaks(*large), peaks(*small), strict=True):
+            work = f"Driver's {kind} memory: 10,000,000 points, {shape}"
+            yield Row(work, "ours, 1,000,000", *sizes, "MiB", None, 1.2)
 
 
 class Peak(tune.Callback):
-    """The resident set, which also counts the pages of Ray's object store that were touched."""
+    """Resident memory also counts shared pages, such as those of Ray's object store."""
 
-    size = 0
+    own = resident = 0
 
     def on_step_end(self, **info):
-        self.size = max(self.size, psutil.Process().memory_info().rss)
+        memory = psutil.Process().memory_info()
+        self.own = max(self.own, memory.rss - memory.shared)
+        self.resident = max(self.resident, memory.rss)
 
     on_experiment_end = on_trial_result = on_step_end
 
 
 if __name__ == "__main__":
     start_ray()
-    watcher = Peak()
-    microseconds_a_point(with_log, int(sys.argv[1]), int(sys.argv[2]), watcher)
-    print(watcher.size / 2**20)
+    peak = Peak()
+    microseconds_a_point(with_log, int(sys.argv[1]), int(sys.argv[2]), peak)
+    print(peak.own / 2**20, peak.resident / 2**20)

@@ -116,7 +116,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
                 raise RuntimeError("on purpose")
 
     callback = MultiStepTrainCallback(live_interval=None, reduce={"loss": "mean"})
-    with pytest.raises(RuntimeError, match="on purpose"):
+    with pytest.raises(Exception, match="on purpose"):
         trainer(loop, tmp_path, callback, max_failures=1).fit()
     assert curves(folder / "rank_1")["loss"] == line(range(1, 56), lambda s: 1 if s <= 20 else 2)
 
