@@ -3,6 +3,7 @@
 import logging.handlers
 import struct
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,8 +79,8 @@ def test_other_writers(tmp_path):
     writer.add_scalar("a", 0.5, 1)
     writer.close()
 
-    # As TensorFlow 2 does: the number as raw bytes, and the plugin named with the first only.
-    writer = EventFileWriter(str(tmp_path / "tensorflow"))
+    # The number as raw bytes, and the plugin named with a tag's first value only.
+    writer = EventFileWriter(str(tmp_path / "tensors"))
     for step in (1, 2):
         tensor = make_tensor_proto(np.float32(0))
         tensor.ClearField("float_val")
@@ -92,8 +93,8 @@ def test_other_writers(tmp_path):
     assert rows(read_scalars(tmp_path)) == [
         ("tensorboard", "a", 1, 0.5),
         ("tensorboardX", "a", 1, 0.5),
-        ("tensorflow", "a", 1, 0.5),
-        ("tensorflow", "a", 2, 1),
+        ("tensors", "a", 1, 0.5),
+        ("tensors", "a", 2, 1),
         ("torch", "a", 1, 0.5),
         ("torch", "b", 1, 0.1),
     ]
@@ -103,6 +104,12 @@ def test_other_writers(tmp_path):
     default.log_trial_result(0, trial, {"training_iteration": 1, "score": 2})
     default.log_trial_end(trial)
     assert rows(read_scalars(trial.local_path)) == [(".", "ray/tune/score", 1, 2)]
+
+
+def test_a_file_from_tensorflow_2():
+    """Made with `tf.summary.scalar("loss", step / 2, step)`, a histogram and a text."""
+    frame = read_scalars(Path(__file__).parents[1] / "data/tensorflow-2.22")
+    assert rows(frame) == [(".", "loss", step, step / 2) for step in range(3)]
 
 
 def test_it_needs_neither_tensorboard_nor_ray(tmp_path):
