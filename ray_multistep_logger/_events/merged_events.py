@@ -40,7 +40,7 @@ def parse_plain_scalars(
     """Give tags, steps, values and times, or None unless each event has just one of each."""
     try:
         merged = _Events.FromString(b"".join(events))
-        summaries = merged.summaries[:]
+        summaries = list(merged.summaries)
         values = _Summaries.FromString(b"".join(summaries)).values
     except DecodeError:
         return None

@@ -53,7 +53,7 @@ class Target:
     def close(self) -> None:
         own, self._own = self._own, None
         if own is not None:
-            vars(self).pop("_finalizer")()
+            self._finalizer()
         _current.recorder().flush()
 
 
