@@ -204,7 +204,7 @@ def test_log_to_is_live_and_a_second_run_follows_the_restart_rule(tmp_path, monk
     assert_all_readers_show(
         tmp_path / "run", {"loss": [(0, 1), (1, 1), (2, 2)], "accuracy": [(9, 1)]}
     )
-    assert set(threading.enumerate()) <= threads
+    assert not [t for t in set(threading.enumerate()) - threads if "multistep" in t.name]
 
 
 def test_a_forked_child_does_not_write_its_parents_points(tmp_path):

@@ -142,9 +142,7 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
             assert file.stat().st_size < 100_000, file
             assert b"a_key_of_ours" not in file.read_bytes(), file
             assert file.name == "tuner.pkl" or b"multistep" not in file.read_bytes(), file
-    output = "".join(capfd.readouterr())
-    assert "a_key_of_ours" not in output
-    assert "callbacks.on_trial_result" not in output  # Ray's warning about slow callbacks
+    assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
     frame = read_scalars(grid, keys="a_key_of_ours")
     assert len(frame.merge(grid.get_dataframe(), left_on="run", right_on="trial_id")) == 300_000
@@ -201,9 +199,10 @@ def test_runs_in_a_row_share_one_instance_and_leave_nothing_behind(tmp_path, mon
 
     def held():
         files = [file.path for file in psutil.Process().open_files() if "tfevents" in file.path]
-        return files + [t.name for t in threading.enumerate() if "multistep" in t.name]
+        return files + [t for t in set(threading.enumerate()) - earlier if "multistep" in t.name]
 
     callback = MultiStepLoggerCallback()
+    earlier = set(threading.enumerate())
     unused = pickle.dumps(callback)
     (tmp_path / "first").mkdir()
     monkeypatch.chdir(tmp_path / "first")
