@@ -6,6 +6,7 @@ OLDEST_RAY = 2.50.0
 
 demo: .venv/.package
 	.venv/bin/python examples/quickstart.py
+	@echo "To have that command, first run: . .venv/bin/activate"
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist worksteal

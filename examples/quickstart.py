@@ -61,7 +61,10 @@ if __name__ == "__main__":
         run_config=tune.RunConfig(
             storage_path=str(Path("results").absolute()),
             stop={"training_iteration": 20},
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # nothing to save
             callbacks=[MultiStepLoggerCallback()],
         ),
     ).fit()
+    if results.errors:
+        raise results.errors[0]
     print(f"\nSee the curves with:\n  tensorboard --logdir {results.experiment_path}")

@@ -22,6 +22,7 @@ def example(cluster, tmp_path, monkeypatch):
     def run(name, edit=lambda source: source):
         output = run_script(tmp_path, edit((ROOT / name).read_text()))
         assert "ray_multistep_logger:" not in output  # no warning of ours
+        assert not list(tmp_path.rglob("error.txt")), output  # `Tuner.fit` does not raise
         return output, sorted({file.parent for file in tmp_path.rglob("*tfevents*")})
 
     return run

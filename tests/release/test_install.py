@@ -37,6 +37,7 @@ def test_an_installed_copy_runs_the_quickstart(tmp_path, monkeypatch, source):
     shutil.copy(ROOT / "examples/quickstart.py", tmp_path)
     subprocess.run([tmp_path / "env/bin/python", "quickstart.py"], check=True)
 
+    assert not list(tmp_path.glob("results/*/*/error.txt"))  # `Tuner.fit` does not raise
     trials = list(tmp_path.glob("results/*/lr=*"))
     assert [len(curves(trial)["batch/loss"]) for trial in trials] == [2000] * 3
     shutil.rmtree("env")

@@ -48,7 +48,7 @@ RESUMABLE = """
         )
         tune.Tuner(Model, run_config=config).fit()
     else:
-        tune.Tuner.restore(str(here / "run"), Model).fit()
+        assert not tune.Tuner.restore(str(here / "run"), Model).fit().errors
 """
 
 

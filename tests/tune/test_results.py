@@ -129,6 +129,7 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     ).fit()
 
     [result] = grid
+    assert result.error is None
     assert len(curves(result.path)["a_key_of_ours"]) == 300_000
     for spied in tmp_path.glob("size-*"):  # each result carried its own points, and only those
         assert 20 * 100_000 <= spied.stat().st_size <= 32 * 100_000
