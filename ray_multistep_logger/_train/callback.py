@@ -25,8 +25,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     Pass it in `ray.train.RunConfig(callbacks=[...])`. Needs Ray Train v2.
 
     Args:
-        log_dir: A path or URI for the event files. By default they go to `tensorboard/` in the
-            run's folder, or inside a Tune trial, to that trial's.
+        log_dir: A path or URI for this one run's event files. By default they go to
+            `tensorboard/` in the run's folder, or inside a Tune trial, to that trial's.
         live_interval: Seconds within which points reach the event file. With None they wait for
             a report, a `flush()` or the worker's end.
         ranks: Whether each rank gets a TensorBoard run ("all"), or only the first ("rank0").

@@ -8,12 +8,13 @@ from .._delivery.collector import Collector
 from .._delivery.inbox import Inbox
 from .._delivery.mailbox import Address
 from .._events.location import Location, open_log_dir
-from .._trouble import Trouble
+from .._trouble import Trouble, warn
 from .destination import ToFolder, ToTrial
 from .reduce import Reducer
 from .reports import ReportCount, report_columns
 
 RANK_PREFIX = "rank_"
+_FIRST_RANK = f"{RANK_PREFIX}0"
 
 
 class Options(NamedTuple):
@@ -36,10 +37,10 @@ class Controller:
         filesystem, folder, snapshot = _ray_compat.train_folder(run_context)
         self._options = options
         self._trouble = Trouble()
+        self._reports = ReportCount(filesystem, folder, snapshot)
         self._destination = self._choose(Location.on(filesystem, folder), trial)
         self._inbox = Inbox(self._trouble)
         self._collector = Collector(f"train:{folder}", self._inbox, self._receive, self._trouble)
-        self._reports = ReportCount(filesystem, folder, snapshot)
         self._reducer = Reducer({}, 0, self._trouble)
         self._last_report: object = None
         self._attempt = 0
@@ -76,13 +77,18 @@ class Controller:
         self._trouble.report()
 
     def _choose(self, folder: Location, trial: EnclosingTrial | None) -> ToFolder | ToTrial:
-        if log_dir := open_log_dir(self._options.log_dir, self._trouble):
-            location = log_dir.child(trial.name if trial else "")
-        elif trial and trial.address:
+        log_dir = open_log_dir(self._options.log_dir, self._trouble)
+        if trial and trial.address and not log_dir:
             return ToTrial(trial.address)
-        else:
-            location = trial.folder if trial else folder.child("tensorboard")
-        return ToFolder(location, self._trouble)
+        if trial:
+            return ToFolder(log_dir.child(trial.name) if log_dir else trial.folder, self._trouble)
+        destination = ToFolder(log_dir or folder.child("tensorboard"), self._trouble)
+        if log_dir and not self._reports.has_checkpoint and destination.has_events(_FIRST_RANK):
+            warn(
+                f"{log_dir.path} already holds a Train run, and this one starts afresh, so its "
+                "curves will hide the earlier ones. Give each run a log_dir of its own."
+            )
+        return destination
 
     def _receive(self, packed: Packed) -> None:
         batch = self._inbox.unpack(packed)

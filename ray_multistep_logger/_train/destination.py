@@ -11,7 +11,11 @@ from .._trouble import Trouble
 class ToFolder:
     def __init__(self, location: Location, trouble: Trouble) -> None:
         self._store = store_for(location, trouble)
+        self._location = location
         self._run = Run(self._store, location)
+
+    def has_events(self, sub_run: str) -> bool:
+        return bool(self._store.event_files(self._location.child(sub_run)))
 
     def write(self, columns: list[Column], sender: str, attempt: int) -> None:
         self._run.write(columns, sender, attempt)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._batch import MAX_UNDELIVERED, POINT, POINTS, Column
-from .._trouble import Trouble
+from .._trouble import Trouble, warn
 
 OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "max": np.max}
 
@@ -52,6 +52,10 @@ class Reducer:
         """Call this if the ranks have finished. After a failure they just differ at the end."""
         for name in list(self._waiting):
             self._give_up(name)
+        keys = list(self._operations)  # none if a resumed run had nothing left to do
+        unused = [rule for rule in self._rules if not any(_matches(key, rule) for key in keys)]
+        if keys and unused:
+            warn(f"`reduce` has {unused}, which matched no scalar since the workers started.")
 
     def _operation(self, key: str) -> str | None:
         if key not in self._operations:

@@ -48,6 +48,10 @@ class ReportCount:
         self._path = f"{folder}/{_FILE}"
         run_bounded([lambda: self._load(snapshot)], _PATIENCE)
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._at_checkpoint > 0
+
     def rewind(self) -> None:
         self.count = self._at_checkpoint
 

@@ -55,6 +55,17 @@ def test_patterns():
     assert combined == [("t/x/y", 0, 3), ("t/low", 0, 1), ("a[0]?", 0, 2)]
 
 
+def test_a_rule_that_matches_nothing_is_named(warned):
+    Reducer({"loss": "mean"}, 1, Trouble()).close()
+    assert warned() == []
+    reducer = Reducer({"los": "mean", "t/*": "sum"}, 1, Trouble())
+    add(reducer, 0, "loss", [(0, 1)])
+    add(reducer, 0, "t/seen", [(0, 1)])
+    reducer.close()
+    [warning] = warned()
+    assert "has ['los'], which" in warning
+
+
 def test_a_silent_rank_warns_once_holds_nothing_back_and_bounds_memory(warned, monkeypatch):
     monkeypatch.setattr(reduce, "MAX_UNDELIVERED", 1000)
     reducer = Reducer({"*": "sum"}, 2, Trouble())

@@ -91,6 +91,26 @@ def test_rank0_only_and_log_dir(tmp_path, reduce):
     assert not (tmp_path / "run/tensorboard").exists()
 
 
+def test_another_run_into_a_log_dir_warns_and_a_resumed_one_does_not(tmp_path, capfd):
+    def loop():
+        step = step_in(ray.train.get_checkpoint()) + 1
+        log("a", 1, step)
+        ray.train.report({}, checkpoint=checkpoint_at(tmp_path, step, ray.train.Checkpoint))
+
+    def fit(storage, typo):
+        """Give the controller's output, which ends with the warning about the unused rule."""
+        callback = MultiStepTrainCallback(log_dir=tmp_path / "logs", reduce={typo: "sum"})
+        trainer(loop, tmp_path / storage, callback, workers=1).fit()
+        output = []
+        wait_for(lambda: output.append(capfd.readouterr().err) or f"['{typo}']" in "".join(output))
+        return "".join(output)
+
+    # Each has its own typo, because Ray holds back a line that it has just printed.
+    assert "already holds" not in fit("first", "x") + fit("first", "y")
+    assert curves(tmp_path / "logs/rank_0") == {"a": [(1, 1), (2, 1)]}
+    assert f"{tmp_path / 'logs'} already holds a Train run" in fit("second", "z")
+
+
 def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
     folder = tmp_path / "run/tensorboard"
 
