@@ -8,12 +8,17 @@ from .._recording.checks import to_scalars
 
 
 class WithoutRepeats:
-    """`log_dict`, less the points that are the same as their key's last."""
+    """`log_dict`, less the points that are the same as their key's last.
 
-    def __init__(self) -> None:
-        self._last: dict[str, tuple[int, float]] = {}
+    A key that ends in one of `timings` never gives the same value twice, so only its step counts.
+    """
+
+    def __init__(self, timings: tuple[str, ...] = ()) -> None:
+        self._timings = timings
+        self._last: dict[str, tuple[int, float | None]] = {}
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
-        points = {key: (step, value) for key, value in to_scalars(values).items()}
-        log_dict({key: p[1] for key, p in points.items() if self._last.get(key) != p}, step)
+        scalars = to_scalars(values)
+        points = {k: (step, None if k.endswith(self._timings) else v) for k, v in scalars.items()}
+        log_dict({k: v for k, v in scalars.items() if self._last.get(k) != points[k]}, step)
         self._last |= points

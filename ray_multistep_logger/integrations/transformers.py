@@ -20,7 +20,7 @@ class MultiStepTransformersCallback(TrainerCallback):
 
     def __init__(self) -> None:
         self._writer = SummaryWriter()
-        self._scalars = WithoutRepeats()
+        self._scalars = WithoutRepeats(timings=("runtime", "_per_second", "model_preparation_time"))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero:

@@ -37,9 +37,12 @@ def test_transformers_gives_what_its_own_callback_does(tmp_path, warned):
     theirs = TensorBoardCallback(SummaryWriter(tmp_path / "theirs"))
     callbacks = [theirs, MultiStepTransformersCallback()]
     with log_to(tmp_path / "ours"):
-        Trainer(
+        trainer = Trainer(
             model, arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks
-        ).train()
+        )
+        trainer.train()
+        trainer.remove_callback(theirs)
+        trainer.evaluate()  # a repeat of step 6, but for its timings
 
     assert {"train/loss", "eval/loss"} < set(curves(tmp_path / "ours"))
     assert curves(tmp_path / "ours") == without_repeats(curves(tmp_path / "theirs"))
