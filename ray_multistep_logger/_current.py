@@ -12,7 +12,7 @@ from ._recording.recorder import Nowhere, Recorder, Track
 OUTSIDE = Nowhere(
     "a point was logged outside any Ray Tune trial or Ray Train worker, so nothing is kept. "
     "Without Ray, log inside `with log_to(directory):`. In a Ray task or actor, use a "
-    "SummaryWriter that was made in the trial."
+    "SummaryWriter that the trial passed to it."
 )
 MUTED = Nowhere()  # a rank that was left out on purpose
 FORKED = Nowhere(

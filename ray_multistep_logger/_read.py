@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,17 +40,24 @@ def read_scalars(
     """
     wanted = _wanted(keys)
     frames = []
+    found: set[object] = set()
     for name, root in _roots(path):
         for folder, files in _event_files(root).items():
             scalars = Scalars()
             for file in files:
                 with root.filesystem().open_input_stream(file, None, _READ_AHEAD) as source:
                     scalars.read(source, file)
+            found.update(scalars.keys)
             frames.append(_frame(join(name, folder) or ".", scalars, wanted, include_superseded))
     if not frames:
         shown = getattr(path, "experiment_path", None) or getattr(path, "path", path)
-        warn(f"there is no event file in {shown}. If the callback had a log_dir, read that.")
+        warn(
+            f"there is no event file in {shown}. If the callback had a log_dir, read that. "
+            "For a trainer inside a Tune trial, read Tune's results."
+        )
         frames.append(_frame("", Scalars(), wanted, include_superseded))
+    elif missing := (wanted or set()) - found:
+        warn(f"no run has a scalar named {reprlib.repr(sorted(missing))}. Keys must match exactly.")
     return pd.concat(frames, ignore_index=True)
 
 

@@ -70,12 +70,12 @@ def single_image(key: str, pixels: NDArray[Any]) -> bytes:
     else:
         raise ValueError(f"shape {pixels.shape} is not HW, HWC or CHW with 1, 3 or 4 channels")
     if pixels.dtype.kind in "iu":
-        pixels = pixels.astype(np.int64).clip(0, 255).astype(np.uint8)
+        pixels = _clip(key, pixels.astype(np.int64), 255).astype(np.uint8)
     return image(key, pixels, layout)
 
 
 def image(key: str, pixels: NDArray[Any], layout: str) -> bytes:
-    return serialize(key, builders().image("_", _to_bytes(pixels), dataformats=layout))
+    return serialize(key, builders().image("_", _to_bytes(key, pixels), dataformats=layout))
 
 
 def render(key: str, figure: Any, *, close: bool) -> NDArray[np.uint8] | None:
@@ -94,7 +94,7 @@ def render(key: str, figure: Any, *, close: bool) -> NDArray[np.uint8] | None:
 def video(key: str, frames: NDArray[Any], fps: float, layout: str) -> bytes | None:
     if not has_media("moviepy", "Video"):
         return None
-    return serialize(key, builders().video("_", _to_bytes(frames), fps, dataformats=layout))
+    return serialize(key, builders().video("_", _to_bytes(key, frames), fps, dataformats=layout))
 
 
 def audio(key: str, samples: NDArray[Any], sample_rate: int) -> bytes | None:
@@ -125,10 +125,21 @@ def to_utf8(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
-def _to_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+def _to_bytes(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
     if not pixels.size:
         raise ValueError(f"shape {pixels.shape} holds no pixel")
     if pixels.dtype == np.uint8:
         return pixels
-    scaled = np.nan_to_num(pixels.astype(np.float32)).clip(0, 1) * 255
+    scaled = _clip(key, np.nan_to_num(pixels.astype(np.float32)), 1) * 255
     return np.asarray(scaled, np.uint8)
+
+
+def _clip(key: str, pixels: NDArray[Any], white: int) -> NDArray[Any]:
+    low, high = pixels.min(initial=white), pixels.max(initial=0)
+    if low < -0.01 * white or high > 1.01 * white:  # more than rounding or resampling explains
+        warn_once(
+            ("clipped", key),
+            f"key {key!r}: pixels from {low:.4g} to {high:.4g} are clipped to between 0 and "
+            f"{white}. Scale them to floats from 0 to 1, or to uint8.",
+        )
+    return pixels.clip(0, white)

@@ -50,7 +50,8 @@ def _to_number(key: str, what: str, value: Any) -> Any:
             )
         number = value.item() if hasattr(value, "item") else np.asarray(value).item()
     if not isinstance(number, (float, int, numbers.Real, Decimal)):
-        raise TypeError(f"key {key!r}: the {what} must be a real number, got {describe(value)}")
+        kind = "whole" if what == "step" else "real"
+        raise TypeError(f"key {key!r}: the {what} must be a {kind} number, got {describe(value)}")
     return number
 
 

@@ -70,6 +70,24 @@ def test_a_white_image_in_any_layout(stored, image):
     assert np.asarray(decoded).min() == 255
 
 
+@pytest.mark.parametrize(
+    ("pixels", "shown", "clipped"),
+    [
+        ([0.0, 255.0], [0, 255], "from 0 to 255 are clipped to between 0 and 1."),
+        ([-1.0, 1.0], [0, 255], "from -1 to 1 are clipped to between 0 and 1."),
+        ([7, 4095], [7, 255], "from 7 to 4095 are clipped to between 0 and 255."),
+        ([-0.001, 1.001], [0, 255], None),
+        ([0, 255], [0, 255], None),
+    ],
+)
+def test_pixels_out_of_range_warn_once(stored, warned, pixels, shown, clipped):
+    for step in range(2):
+        log_image("sample", np.array([pixels]), step)
+    decoded = Image.open(io.BytesIO(stored("sample")[0].image.encoded_image_string))
+    assert np.asarray(decoded.convert("L")).tolist() == [shown]
+    assert [f"'sample': pixels {clipped}" in w for w in warned()] == [True] * bool(clipped)
+
+
 @pytest.mark.parametrize("shape", [(5,), (5, 6, 7), (0, 3), (2, 3, 4, 4)])
 def test_a_wrong_shape_names_the_key(shape):
     with pytest.raises(ValueError, match=r"'sample'.* shape"):

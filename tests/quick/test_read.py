@@ -37,6 +37,17 @@ def rows(frame):
     return list(frame.drop(columns="wall_time").itertuples(index=False, name=None))
 
 
+def test_a_key_that_no_run_has_is_named(tmp_path, warned):
+    for name in "ab":
+        with log_to(tmp_path / name):
+            log(name, 1, 1)
+    assert len(read_scalars(tmp_path, keys=["a", "b"])) == 2
+    assert warned() == []
+    assert len(read_scalars(tmp_path, keys=["a", "b*"])) == 1
+    [warning] = warned()
+    assert "named ['b*']" in warning
+
+
 def test_every_point_with_no_sampling(tmp_path):
     with log_to(tmp_path / "x/y"):
         log_series("b", np.arange(200_000), np.arange(200_000))

@@ -113,6 +113,7 @@ def test_keys_are_kept_exactly(written):
 @pytest.mark.parametrize(
     ("call", "error", "cause"),
     [
+        (lambda: log("a", 1.0, None), TypeError, "'a': the step must be a whole number, got None"),
         (lambda: log("a", 1.0, 2.5), ValueError, "'a': the step must be a whole number, got 2.5"),
         (lambda: log("a", 1.0, math.nan), ValueError, "'a': the step must be a whole"),
         (lambda: log("a", 1.0, True), TypeError, "'a': the step must be a whole"),

@@ -146,7 +146,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
     frame = read_scalars(grid, keys="a_key_of_ours")
-    assert len(frame.merge(grid.get_dataframe(), left_on="run", right_on="trial_id")) == 300_000
+    joinable = frame.assign(trial_id=frame["run"].str.split("/").str[0])  # as in the docs
+    assert len(joinable.merge(grid.get_dataframe(), on="trial_id")) == 300_000
     assert frame.equals(read_scalars(result, keys="a_key_of_ours"))
     analysis = tune.ExperimentAnalysis(grid.experiment_path)
     assert frame.equals(read_scalars(analysis, keys="a_key_of_ours"))
