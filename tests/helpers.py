@@ -1,5 +1,6 @@
 """Small tools for tests. Workers import this too, so it stays light."""
 
+import contextlib
 import logging
 import subprocess
 import sys
@@ -59,6 +60,26 @@ def mailboxes():
     import ray
 
     return [n for n in ray.util.list_named_actors() if n.startswith("ray_multistep_logger")]
+
+
+def kill_mailbox():
+    """Return only when it is dead: `ray.kill` does not wait."""
+    import ray
+
+    def find():
+        with contextlib.suppress(ValueError):  # it is still being replaced
+            return [ray.get_actor(name) for name in mailboxes()]
+
+    def is_dead():
+        try:
+            ray.get(mailbox.__ray_call__.remote(lambda _: None))
+        except ray.exceptions.RayActorError:
+            return True
+        return False
+
+    [mailbox] = wait_for(find)
+    ray.kill(mailbox)
+    wait_for(is_dead)
 
 
 def checkpoint_at(folder, step, kind):

@@ -17,6 +17,7 @@ from .mailbox import MultiStepMailbox, mailbox_name
 
 POLL_EVERY = 0.1
 PATIENCE = 10.0
+_NAME_PATIENCE = 1.0  # for Ray to free a dead mailbox's name
 
 
 class Collector:
@@ -80,6 +81,13 @@ class Collector:
             return False
         return True
 
+    def _replace(self) -> None:
+        ray.kill(self._actor)  # if only its answer was lost, senders must still start over
+        self._actor = self._call = None
+        deadline = time.monotonic() + _NAME_PATIENCE
+        while not self._create() and time.monotonic() < deadline:
+            time.sleep(POLL_EVERY)
+
     def _ask(self) -> bool:
         if self._call is None and (self._actor is not None or self._create()):
             self._call = self._actor.take.remote(self._inbox.receipts())
@@ -100,8 +108,7 @@ class Collector:
                 f"the mailbox actor died ({type(error).__name__}) and is being replaced. "
                 "Workers that are still running will send their points again.",
             )
-            ray.kill(self._actor)  # if only its answer was lost, senders must still start over
-            self._actor = self._call = None
+            self._replace()
             return None
         self._call = None
         for packed in batches:

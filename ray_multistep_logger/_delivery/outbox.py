@@ -91,8 +91,8 @@ class Outbox(Buffer):
         if not self._insist(quiet=True):
             known = max(self._rode, self._ledger.confirmed, self._courier.held)
             warn(
-                f"{self._ledger.end - known:,} points of {self._address.run} were dropped: the "
-                "mailbox could not be reached before the worker ended."
+                f"in {self._address.run}, up to {self._ledger.end - known:,} points were dropped: "
+                "the mailbox could not be reached before the worker ended."
             )
 
     def abandon(self) -> None:

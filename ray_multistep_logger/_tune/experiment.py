@@ -73,7 +73,7 @@ class Experiment:
         }
         _ray_compat.call_in_actor(trial, _greeter(), greeting)
         if state.attempts == 1:
-            self._open_row(state)
+            self._begin(state)
         if resumed_from.get("trial_id", trial.trial_id) != trial.trial_id:
             self._note_exploit(state, resumed_from)
 
@@ -100,9 +100,14 @@ class Experiment:
         state = self._state(trial)
         if not state.attempts and failed:  # it failed in `setup()`
             state.attempts = 1
-            self._open_row(state)
-        if self._unfinished.pop(trial.trial_id, None):
+            self._begin(state)
+        if not self._unfinished.pop(trial.trial_id, None):
+            return
+        if self._options.hparams != "none":
             state.run.write_summary(hparams.end(failed=failed))
+        if not self._unfinished:
+            # No hook runs while the last workers shut down, so replace a dead mailbox now.
+            self._collector.drain()
 
     def poll(self, trials: list[Any]) -> None:
         self._turn += 1
@@ -159,12 +164,12 @@ class Experiment:
             state.logged.update(key for sub_run, key, _ in columns if not sub_run)
             state.run.write(columns, batch.sender, attempt)
 
-    def _open_row(self, state: _Trial) -> None:
+    def _begin(self, state: _Trial) -> None:
+        self._unfinished[state.trial.trial_id] = state.trial
         if self._options.hparams != "none":
             values = results.hparam_values(state.trial, self._options.hparams)
             state.run.write_summary(hparams.start(values))
             state.first_config = hparams.flatten(state.trial.config)
-            self._unfinished[state.trial.trial_id] = state.trial
 
     def _note_exploit(self, state: _Trial, donor: dict[str, Any]) -> None:
         if state.trial.checkpoint is state.noted:  # a failure has brought the trial back to it

@@ -8,7 +8,7 @@ import ray
 from ray import tune
 
 import readers
-from helpers import line, mailboxes, save_warnings, wait_for
+from helpers import kill_mailbox, line, mailboxes, save_warnings, wait_for
 from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_series, read_scalars
 from ray_multistep_logger._delivery import collector
 from ray_multistep_logger._events import remote
@@ -62,7 +62,7 @@ def test_a_killed_mailbox_is_replaced(tmp_path, warned):
         for step in range(3):
             log("a", step, step)
             flush()
-            ray.kill(ray.get_actor(*wait_for(mailboxes)))
+            kill_mailbox()
         wait_for(lambda: curves(staging_folder()) == {"a": line(range(3))})
         log("a", 3, 3)
 
@@ -71,6 +71,34 @@ def test_a_killed_mailbox_is_replaced(tmp_path, warned):
     [warning] = warned()
     assert "mailbox actor died" in warning
     wait_for(lambda: not mailboxes())
+
+
+@pytest.mark.parametrize(("stopped", "hparams"), [(False, "searched"), (True, "none")])
+def test_a_mailbox_killed_after_the_last_poll_is_replaced(tmp_path, monkeypatch, stopped, hparams):
+    monkeypatch.setattr(collector.Collector, "poll", lambda self: None)
+
+    def train(config):
+        try:
+            kill_mailbox()
+            if stopped:
+                tune.report({"score": 1})
+                tune.report({"score": 2})
+        finally:
+            log("a", 0, 0)
+
+    class Everything(tune.Stopper):
+        reported = False
+
+        def __call__(self, trial_id, result):
+            self.reported = True
+            return False
+
+        def stop_all(self):
+            return self.reported
+
+    callbacks = [MultiStepLoggerCallback(live_interval=None, hparams=hparams)]
+    folder = run(train, tmp_path, callbacks=callbacks, stop=Everything() if stopped else None)
+    assert curves(folder) == {"a": [(0, 0)]}
 
 
 def test_a_frozen_mailbox_hangs_nobody(tmp_path):
