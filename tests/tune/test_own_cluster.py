@@ -122,8 +122,8 @@ def test_a_trial_whose_node_is_killed_goes_on_on_another(tmp_path):
         cluster = Cluster(
             initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False}
         )
+        ray.init(address=cluster.address)  # first, or the driver may join the node to be killed
         node = cluster.add_node(num_cpus=1)
-        ray.init(address=cluster.address)
 
         def train(config):
             attempt = 1 if first_time(here / "attempt") else 2
