@@ -2,6 +2,10 @@ PYTHON ?= python3
 EXTRAS = media,lightning,transformers,sb3,rllib
 OLDEST_RAY = 2.50.0
 
+# Few of the frameworks' modules are ever imported, so those are compiled on first use.
+INSTALL = pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint bench picture test-oldest test-install
 
 demo: .venv/.package
@@ -37,13 +41,13 @@ test-install: .venv/.dev
 	$*/bin/pip install --quiet "pip>=25.1"
 
 .venv/.package: pyproject.toml | .venv/bin/pip
-	.venv/bin/pip install --quiet --editable . tensorboard
+	.venv/bin/$(INSTALL) --editable . tensorboard
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/bin/pip
-	.venv/bin/pip install --quiet --editable ".[$(EXTRAS)]" --group dev
+	.venv/bin/$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
 	touch $@
 
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip
-	.venv-oldest/bin/pip install --quiet --editable . "ray==$(OLDEST_RAY)" --group core-tests
+	.venv-oldest/bin/$(INSTALL) --editable . "ray==$(OLDEST_RAY)" --group core-tests
 	touch $@

@@ -14,6 +14,9 @@ os.environ.update(
     RAY_TRAIN_V2_ENABLED="1",  # the default only after Ray 2.50
     RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
     OMP_NUM_THREADS="1",
+    # Starting processes is most of the suite's time, so Ray starts none in advance.
+    RAY_enable_worker_prestart="0",
+    RAY_prestart_worker_first_driver="0",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -76,43 +76,28 @@ def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
     wait_for(lambda: not mailboxes())
 
 
-@pytest.mark.parametrize("reduce", [None, {"a": "max"}])
-def test_rank0_only_and_log_dir(tmp_path, reduce):
+def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, capfd):
+    logs = tmp_path / "logs"
+
     def loop():
         log("a", ray.train.get_context().get_world_rank(), 0)
         ray.train.report({"score": 4, "nested": {"x": np.float32(5)}, "name": "text"})
 
-    callback = MultiStepTrainCallback(ranks="rank0", log_dir=tmp_path / "logs", reduce=reduce)
-    trainer(loop, tmp_path, callback).fit()
-    assert {run.name: curves(run, results=True) for run in (tmp_path / "logs").iterdir()} == {
-        "rank_0": {"a": [(0, 0)], "ray/train/score": [(1, 4)], "ray/train/nested/x": [(1, 5)]},
-        **({"all_ranks": {"a": [(0, 1)]}} if reduce else {}),
-    }
-    assert not (tmp_path / "run/tensorboard").exists()
+    def fit(storage, **options):
+        callback = MultiStepTrainCallback(ranks="rank0", log_dir=logs, **options)
+        trainer(loop, tmp_path / storage, callback).fit()
+        assert not (tmp_path / storage / "run/tensorboard").exists()
+        return {run.name: curves(run, results=True) for run in logs.iterdir()}
+
+    rank_0 = {"a": [(0, 0)], "ray/train/score": [(1, 4)], "ray/train/nested/x": [(1, 5)]}
+    assert fit("first") == {"rank_0": rank_0}
+    assert "already holds" not in capfd.readouterr().err
+    assert fit("second", reduce={"a": "max"}) == {"rank_0": rank_0, "all_ranks": {"a": [(0, 1)]}}
+    wait_for(lambda: f"{logs} already holds a Train run" in capfd.readouterr().err)
 
 
-def test_another_run_into_a_log_dir_warns_and_a_resumed_one_does_not(tmp_path, capfd):
-    def loop():
-        step = step_in(ray.train.get_checkpoint()) + 1
-        log("a", 1, step)
-        ray.train.report({}, checkpoint=checkpoint_at(tmp_path, step, ray.train.Checkpoint))
-
-    def fit(storage, typo):
-        """Give the controller's output, which ends with the warning about the unused rule."""
-        callback = MultiStepTrainCallback(log_dir=tmp_path / "logs", reduce={typo: "sum"})
-        trainer(loop, tmp_path / storage, callback, workers=1).fit()
-        output = []
-        wait_for(lambda: output.append(capfd.readouterr().err) or f"['{typo}']" in "".join(output))
-        return "".join(output)
-
-    # Each has its own typo, because Ray holds back a line that it has just printed.
-    assert "already holds" not in fit("first", "x") + fit("first", "y")
-    assert curves(tmp_path / "logs/rank_0") == {"a": [(1, 1), (2, 1)]}
-    assert f"{tmp_path / 'logs'} already holds a Train run" in fit("second", "z")
-
-
-def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
-    folder = tmp_path / "run/tensorboard"
+def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
+    folder = tmp_path / "logs"
 
     def was_reported(*point):
         return point in curves(folder / "rank_1", results=True).get("ray/train/score", [])
@@ -135,7 +120,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
                     os._exit(1)
                 raise RuntimeError("on purpose")
 
-    callback = MultiStepTrainCallback(live_interval=None, reduce={"loss": "mean"})
+    callback = MultiStepTrainCallback(log_dir=folder, live_interval=None, reduce={"loss": "mean"})
     with pytest.raises(Exception, match="on purpose"):
         trainer(loop, tmp_path, callback, max_failures=1).fit()
     assert curves(folder / "rank_1")["loss"] == line(range(1, 56), lambda s: 1 if s <= 20 else 2)
@@ -146,6 +131,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path):
     assert_all_readers_show(folder / "rank_0", {"loss": loss, "ray/train/score": score})
     assert_all_readers_show(folder / "rank_1", {"loss": loss, "ray/train/score": score})
     assert_all_readers_show(folder / "all_ranks", {"loss": loss})
+    assert "already holds" not in capfd.readouterr().err  # a resumed run belongs there
 
 
 def test_storage_on_s3(tmp_path, s3):
@@ -165,7 +151,7 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
         writer = SummaryWriter()
 
         def loop():
-            if with_tune_callback and first_time(tmp_path / f"failed-{config['case']}"):
+            if config["case"] == 2 and first_time(tmp_path / "failed"):
                 log("a", -1, 0)
                 raise RuntimeError("on purpose")
             log("a", config["case"], 0)
