@@ -14,7 +14,6 @@ from .reduce import Reducer
 from .reports import ReportCount, report_columns
 
 RANK_PREFIX = "rank_"
-_FIRST_RANK = f"{RANK_PREFIX}0"
 
 
 class Options(NamedTuple):
@@ -77,13 +76,17 @@ class Controller:
         self._trouble.report()
 
     def _choose(self, folder: Location, trial: EnclosingTrial | None) -> ToFolder | ToTrial:
-        log_dir = open_log_dir(self._options.log_dir, self._trouble)
-        if trial and trial.address and not log_dir:
+        if log_dir := open_log_dir(self._options.log_dir, self._trouble):
+            if trial:
+                return ToFolder(log_dir.child(trial.name), self._trouble)
+            return self._to_log_dir(log_dir)
+        if trial and trial.address:
             return ToTrial(trial.address)
-        if trial:
-            return ToFolder(log_dir.child(trial.name) if log_dir else trial.folder, self._trouble)
-        destination = ToFolder(log_dir or folder.child("tensorboard"), self._trouble)
-        if log_dir and not self._reports.has_checkpoint and destination.has_events(_FIRST_RANK):
+        return ToFolder(trial.folder if trial else folder.child("tensorboard"), self._trouble)
+
+    def _to_log_dir(self, log_dir: Location) -> ToFolder:
+        destination = ToFolder(log_dir, self._trouble)
+        if not self._reports.has_checkpoint and destination.has_events(f"{RANK_PREFIX}0"):
             warn(
                 f"{log_dir.path} already holds a Train run, and this one starts afresh, so its "
                 "curves will hide the earlier ones. Give each run a log_dir of its own."
