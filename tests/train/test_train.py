@@ -93,6 +93,8 @@ def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, capfd):
     assert fit("first") == {"rank_0": rank_0}
     assert "already holds" not in capfd.readouterr().err
     assert fit("second", reduce={"a": "max"}) == {"rank_0": rank_0, "all_ranks": {"a": [(0, 1)]}}
+    both = read_scalars(logs / "rank_0", include_superseded=True)  # so the second wrote them too
+    assert list(both["superseded"]) == [True, False] * len(rank_0)
     wait_for(lambda: f"{logs} already holds a Train run" in capfd.readouterr().err)
 
 
