@@ -80,12 +80,15 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             "callback in ray.train.RunConfig."
         )
 
+    def _settings(self) -> Options:
+        return Options(**self._options)
+
     # On the controller.
 
     def after_controller_start(self, train_run_context: Any) -> None:
         global _controller
         if _controller is None:
-            _controller = Controller(Options(**self._options), train_run_context, self._trial)
+            _controller = Controller(self._settings(), train_run_context, self._trial)
 
     def before_worker_group_start(self, worker_group_context: Any) -> None:
         if _controller:

@@ -1,5 +1,7 @@
 """The controller's side of one Train run."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .. import _ray_compat
@@ -17,10 +19,12 @@ RANK_PREFIX = "rank_"
 
 
 class Options(NamedTuple):
-    log_dir: str | None
-    live_interval: float | None
-    ranks: str
-    reduce: dict[str, str]
+    """Each has a default, for callbacks that were saved before it existed."""
+
+    log_dir: str | None = None
+    live_interval: float | None = 5.0
+    ranks: str = "all"
+    reduce: Mapping[str, str] = MappingProxyType({})
 
 
 class EnclosingTrial(NamedTuple):

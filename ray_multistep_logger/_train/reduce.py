@@ -1,5 +1,6 @@
 """Combining the ranks' scalars, step by step, as they come. No Ray."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -15,7 +16,7 @@ OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "ma
 class Reducer:
     """Serves one attempt."""
 
-    def __init__(self, rules: dict[str, str], ranks: int, trouble: Trouble) -> None:
+    def __init__(self, rules: Mapping[str, str], ranks: int, trouble: Trouble) -> None:
         self._rules = rules
         self._ranks = ranks
         self._trouble = trouble

@@ -104,8 +104,11 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
     def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
         _this_thread.close()
 
+    def _settings(self) -> Options:
+        return Options(**self._options)
+
     def _experiment(self, trial: Any) -> Experiment:
-        options = Options(**self._options)
+        options = self._settings()
         if _this_thread.experiment is None:
             _this_thread.experiment, _this_thread.options = Experiment(options, trial), options
         elif options != _this_thread.options:

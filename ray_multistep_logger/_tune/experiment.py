@@ -17,11 +17,13 @@ from . import carrier, results
 
 
 class Options(NamedTuple):
-    log_dir: str | None
-    live_interval: float | None
-    hparams: str
-    result_prefix: str
-    result_step_key: str | None
+    """Each has a default, for callbacks that were saved before it existed."""
+
+    log_dir: str | None = None
+    live_interval: float | None = 5.0
+    hparams: str = "searched"
+    result_prefix: str = "ray/tune"
+    result_step_key: str | None = None
 
 
 @dataclass

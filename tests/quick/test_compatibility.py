@@ -1,7 +1,6 @@
-"""The public surface, what earlier releases stored, and the Ray names that we lean on."""
+"""The public surface, and the Ray names that we lean on."""
 
 import importlib
-import pickle
 import sys
 from pathlib import Path
 
@@ -10,11 +9,9 @@ import ray
 from ray.tune.experiment import Trial
 
 import ray_multistep_logger
-from ray_multistep_logger import _ray_compat, read_scalars
-from readers import assert_all_readers_show
+from ray_multistep_logger import _ray_compat
 
 ROOT = Path(__file__).parents[2]
-STORED = ROOT / "tests/data/0.1.0"
 
 
 def test_every_public_name_loads_and_is_documented():
@@ -22,14 +19,6 @@ def test_every_public_name_loads_and_is_documented():
         assert getattr(ray_multistep_logger, name)
         assert f"`{name}" in (ROOT / "docs/api.md").read_text()
     assert not hasattr(ray_multistep_logger, "misspelt")
-
-
-def test_what_release_0_1_stored_still_opens():
-    for_tune, for_train = pickle.loads((STORED / "callbacks.pkl").read_bytes())
-    assert vars(for_tune) == vars(ray_multistep_logger.MultiStepLoggerCallback(hparams="all"))
-    assert vars(for_train) == vars(ray_multistep_logger.MultiStepTrainCallback(reduce={"a": "sum"}))
-    assert_all_readers_show(STORED, {"loss": [(0, 1), (1, 2)]})
-    assert list(read_scalars(STORED)["value"]) == [1, 2]
 
 
 def test_a_ray_without_a_name_that_we_use_is_refused_with_both_versions(monkeypatch):

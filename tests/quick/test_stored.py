@@ -1,0 +1,81 @@
+"""What each release stored still opens, and the same input still gives the same records."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+import readers
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    MultiStepTrainCallback,
+    log_to,
+    read_scalars,
+)
+from readers import assert_all_readers_show, curves
+from samples import log_a_bit_of_everything
+
+DATA = Path(__file__).parents[1] / "data"
+each_release = pytest.mark.parametrize("stored", sorted(DATA.glob("0.*")), ids=lambda p: p.name)
+
+
+def load(file):
+    return pickle.loads(file.read_bytes())
+
+
+def test_the_event_files_of_a_restarted_run():
+    assert_all_readers_show(DATA / "0.1.0", {"loss": [(0, 1), (1, 2)]})
+    frame = read_scalars(DATA / "0.1.0")
+    assert list(frame[frame["run"] == "."]["value"]) == [1, 2]
+
+
+@each_release
+def test_the_same_input_gives_the_same_records(tmp_path, stored):
+    def records(root):
+        found = {}
+        for folder in {file.parent for file in root.rglob("*tfevents*")}:
+            events = found[folder.relative_to(root)] = readers.events(folder)
+            for event in events:
+                event.ClearField("wall_time")
+        return found
+
+    log_a_bit_of_everything(tmp_path)
+    assert len(records(tmp_path)) == 4
+    assert records(tmp_path) == records(stored / "everything")
+    ours, theirs = (
+        read_scalars(root, include_superseded=True).drop(columns="wall_time")
+        for root in (tmp_path, stored / "everything")
+    )
+    assert ours.equals(theirs)
+
+
+@each_release
+def test_callbacks_get_the_defaults_of_later_options(stored):
+    for_tune, for_train = load(stored / "callbacks.pkl")
+    assert for_tune._settings() == MultiStepLoggerCallback(hparams="all")._settings()
+    assert for_train._settings() == MultiStepTrainCallback(reduce={"a": "sum"})._settings()
+
+
+@each_release
+@pytest.mark.parametrize("name", ["writer.pkl", "writer_in_trial.pkl"])
+def test_a_writer_logs_in_a_run_and_to_its_own_folder(tmp_path, stored, name):
+    with log_to(tmp_path / "run"):
+        pickle.loads(pickle.dumps(load(stored / name))).add_scalar("a", 1, 1)
+    assert curves(tmp_path / "run/val") == {"a": [(1, 1)]}
+
+    with load(stored / name) as writer:
+        assert vars(writer)["log_dir"] == writer._target._directory == "/tmp/multistep-sample/val"
+        writer._target._directory = str(tmp_path / "own")
+        writer.add_scalar("a", 2, 2)
+    assert curves(tmp_path / "own") == {"a": [(2, 2)]}
+
+
+@each_release
+def test_a_lightning_logger(tmp_path, stored):
+    logger = load(stored / "lightning_logger.pkl")
+    with log_to(tmp_path):
+        logger.log_metrics({"a": 1}, 1)
+        logger.experiment.add_scalar("b", 2, 2)
+        logger.finalize("success")
+    assert (logger.name, logger.version, logger.save_dir) == ("", "", None)
+    assert curves(tmp_path) == {"a": [(1, 1)], "b": [(2, 2)]}
