@@ -6,7 +6,7 @@ OLDEST_RAY = 2.50.0
 INSTALL = pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint bench picture test-oldest test-install
+.PHONY: demo test quick lint bench picture test-oldest test-release
 
 demo: .venv/.package
 	.venv/bin/python examples/quickstart.py
@@ -22,6 +22,7 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 bench: .venv/.dev
 	.venv/bin/python benchmarks/run.py $(GROUPS)
@@ -32,7 +33,7 @@ picture: .venv/.dev
 test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/pytest tests/tune tests/train
 
-test-install: .venv/.dev
+test-release: .venv/.dev
 	.venv/bin/pytest tests/release
 
 # Dependency groups need pip 25.1.

@@ -4,6 +4,7 @@ import pickle
 import tempfile
 import time
 import tracemalloc
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,18 +16,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from measure import Row, cpu_microseconds, medians
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
-    _current,
     log,
     log_dict,
     log_series,
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._batch import POINT, SCALAR
 from ray_multistep_logger._delivery.mailbox import Address
-from ray_multistep_logger._delivery.outbox import Outbox
-from ray_multistep_logger._events.location import Location
-from ray_multistep_logger._events.run import Run, store_for
+from ray_multistep_logger._delivery.sender import Sender
+from ray_multistep_logger._recording import router
+from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._trouble import Trouble
 from ray_multistep_logger._tune import carrier
 from tuning import make_trials
@@ -39,8 +40,14 @@ def in_a_folder(work, per=1):
         return cpu_microseconds(partial(work, folder), per)
 
 
-def trials_buffer():
-    return Outbox(Address("none", "run", 1, None))
+@contextmanager
+def in_a_trial():
+    """The worker's side alone."""
+    sender = Sender(Address("none", "run", 1, None))
+    router.set_run(sender.recorder)
+    yield sender
+    sender.recorder.abandon()
+    router.set_run(router.OUTSIDE)
 
 
 def logging_rows(points=200_000):
@@ -49,7 +56,7 @@ def logging_rows(points=200_000):
             function(KEY, 0.5, step)
 
     def ours():
-        with _current.use(trials_buffer()):
+        with in_a_trial():
             return cpu_microseconds(partial(calls, log), points)
 
     def bare():
@@ -64,13 +71,13 @@ def logging_rows(points=200_000):
         "log() of a float", "appending a tuple", *medians(ours, bare, rounds=15), "us", None, 2
     )
 
-    outbox, result = trials_buffer(), {}
-    with _current.use(outbox):
+    result = {}
+    with in_a_trial() as sender:
         tracemalloc.start()
         calls(log)
         buffered = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-    carrier.load(result, outbox.ride())
+        carrier.load(result, sender.ride())
     yield Row("A point in the buffer", "the limit", buffered / points, 32, "B", None, 1)
     yield Row(
         "A point in the result", "the limit", len(pickle.dumps(result)) / points, 32, "B", None, 1
@@ -94,14 +101,16 @@ def by_our_writer(keys, steps, batches=20):
     def batch(first):
         points = range(first, first + steps)
         data = b"".join(POINT.pack(now + step / 1000, step, 1 / (1 + step)) for step in points)
-        return [("", key, data) for key in keys]
+        return [("", key, SCALAR, data) for key in keys]
 
     made = [batch(number * steps) for number in range(batches)]
 
     def work(folder):
-        run = Run(store_for(Location(folder), Trouble()), Location(folder))
+        outputs = Outputs(Location(folder), Trouble())
+        run = outputs.open(Location(folder))
         for columns in made:
             run.write(columns, "sender", 1)
+        outputs.close()
 
     return partial(in_a_folder, work, len(keys) * steps * batches)
 

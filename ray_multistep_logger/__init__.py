@@ -7,18 +7,20 @@ starts with an underscore is private.
 import importlib
 from typing import TYPE_CHECKING
 
-from . import testing
-from ._api import flush, log, log_dict, log_histogram, log_image, log_series, log_text
+from . import _discovery, testing
+from ._recording import router as _router
+from ._recording.calls import flush, log, log_dict, log_histogram, log_image, log_series, log_text
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ._local import log_to
-    from ._read import read_scalars
+    from ._reading.scalars import read_scalars
+    from ._recording.log_handler import LogHandler
     from ._train.callback import MultiStepTrainCallback
     from ._tune.callback import MultiStepLoggerCallback
-    from .integrations._log_handler import LogHandler
-    from .integrations._summary_writer import SummaryWriter
+    from ._writer.summary_writer import SummaryWriter
 
-__version__ = "0.1.0"
+_router.finders.append(_discovery.find_run)
 
 __all__ = [
     "LogHandler",
@@ -39,12 +41,12 @@ __all__ = [
 
 # Loaded on first use, so that code which only logs imports neither Ray nor tensorboardX.
 _LAZY = {
-    "LogHandler": ".integrations._log_handler",
+    "LogHandler": "._recording.log_handler",
     "MultiStepLoggerCallback": "._tune.callback",
     "MultiStepTrainCallback": "._train.callback",
-    "SummaryWriter": ".integrations._summary_writer",
+    "SummaryWriter": "._writer.summary_writer",
     "log_to": "._local",
-    "read_scalars": "._read",
+    "read_scalars": "._reading.scalars",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name

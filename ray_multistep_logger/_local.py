@@ -1,16 +1,16 @@
 """Logging straight to a folder, with no Ray."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import _current
-from ._events.location import Location, absolute
-from ._events.run import Run, store_for
-from ._recording.buffer import Buffer
-
-_LIVE_INTERVAL = 2.0
+from . import _limits
+from ._batch import Column
+from ._recording import router
+from ._recording.recorder import Recorder
+from ._runs.outputs import Outputs
+from ._storage.location import Location, absolute
+from ._trouble import Trouble
 
 
 @contextmanager
@@ -21,35 +21,34 @@ def log_to(directory: str | os.PathLike[str]) -> Iterator[None]:
     path is resolved on entry. If the folder has event files already, the first point of each key
     supersedes that key's earlier points from its step on. Blocks may nest: the innermost wins.
     """
-    buffer = FolderBuffer(absolute(directory, "directory"))
-    try:
-        with _current.use(buffer):
-            yield
-    finally:
-        buffer.close()
+    with router.block(record_to(absolute(directory, "directory"))):
+        yield
 
 
-class FolderBuffer(Buffer):
-    def __init__(self, directory: str) -> None:
-        super().__init__(_LIVE_INTERVAL)
-        self.pid = os.getpid()
-        location = Location.parse(directory)
-        self._store = store_for(location, self._trouble)
-        self._writer = Run(self._store, location)
-        self._writing = threading.RLock()
-        self.start()
+def record_to(directory: str) -> Recorder:
+    return Recorder(_ToJournal(Location.parse(directory)), _limits.LOCAL_LIVE_INTERVAL)
+
+
+class _ToJournal:
+    def __init__(self, location: Location) -> None:
+        self._outputs = Outputs(location, Trouble())
+        self._journal = self._outputs.open(location)
+
+    def add(self, columns: list[Column]) -> None:
+        self._journal.write(columns, sender="local", attempt=1)
+
+    def send(self) -> None:
+        """The journal has passed everything on already."""
+
+    def flush(self) -> None:
+        self._outputs.poll()
+
+    def poll(self) -> int:
+        self._outputs.poll()
+        return 0
 
     def close(self) -> None:
-        if self.pid != os.getpid():
-            return  # a forked child's copy: the points are the parent's to write
-        self._stop()
-        with self._writing:
-            self._send()
-            self._store.close()
-        self._trouble.report()
+        self._outputs.close()
 
-    def _send(self) -> bool:
-        with self._writing:
-            self._store.poll()
-            self._writer.write(self._take(), sender="local", attempt=1)
-        return True
+    def address(self) -> None:
+        return None

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from ._version import __version__
+
 OLDEST_RAY = "2.50"
 
 _TRAINABLE = "ray.tune:Trainable"
@@ -59,8 +61,6 @@ def require(names: dict[str, str]) -> None:
     """Raise if this Ray lacks any of the names: better than losing points without a word."""
     if missing := [name for name in names if not _exists(name)]:
         import ray
-
-        from . import __version__
 
         raise RuntimeError(
             f"ray_multistep_logger {__version__} cannot work with Ray {ray.__version__}, which "
@@ -125,10 +125,10 @@ def train_rank() -> int | None:
         return None
 
 
-def call_in_actor(trial: Any, function: Callable[..., None], *args: Any) -> None:
+def call_in_actor(trial: Any, function: Callable[..., Any], *args: Any) -> Any:
     """Run `function(trainable, *args)` ahead of the next call that Tune makes."""
-    if (actor := trial.temporary_state.ray_actor) is not None:
-        actor.__ray_call__.remote(function, *args)
+    actor = trial.temporary_state.ray_actor
+    return None if actor is None else actor.__ray_call__.remote(function, *args)
 
 
 def resume_metrics(trial: Any) -> dict[str, Any]:

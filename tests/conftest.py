@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from helpers import run_script
 from offline import stay_on_loopback
 
 HERE = Path(__file__).parent
@@ -54,3 +55,38 @@ def s3():
 
     with Bucket() as bucket:
         yield bucket
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Delivery in memory, in place of Ray."""
+    from in_memory import Network
+    from ray_multistep_logger._recording import router
+
+    yield Network(monkeypatch)
+    router.scope().recorder.abandon()
+    router.set_run(router.OUTSIDE)
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """Call it with sizes and waits to change."""
+    from ray_multistep_logger import _limits
+
+    return lambda **values: [monkeypatch.setattr(_limits, *pair) for pair in values.items()]
+
+
+@pytest.fixture
+def example(cluster, tmp_path, monkeypatch):
+    """Runs an example on the shared cluster. Gives its output and the folders with events."""
+    import ray
+
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+
+    def run(name, edit=lambda source: source):
+        output = run_script(tmp_path, edit((HERE.parent / name).read_text()))
+        assert "ray_multistep_logger:" not in output  # no warning of ours
+        assert not list(tmp_path.rglob("error.txt")), output  # `Tuner.fit` does not raise
+        return output, sorted({file.parent for file in tmp_path.rglob("*tfevents*")})
+
+    return run

@@ -34,6 +34,10 @@ def curves(folder, results=False):
     }
 
 
+def steps(curve):
+    return [step for step, _ in curve]
+
+
 def python_server_curves(folder):
     reader = plugin_event_accumulator.EventAccumulator(
         str(folder), tensor_size_guidance={"scalars": 0}

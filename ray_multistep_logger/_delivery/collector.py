@@ -1,31 +1,27 @@
-"""The driver's side of the mailbox: makes it, empties it, and makes it again if it dies."""
+"""The receiver's side of the mailbox: makes it, empties it, and makes it again if it dies."""
 
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import ray
-from ray.exceptions import GetTimeoutError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+from .. import _limits
 from .._batch import Packed
 from .._trouble import Trouble
-from .inbox import Inbox
-from .mailbox import MultiStepMailbox, mailbox_name
-
-POLL_EVERY = 0.1
-PATIENCE = 10.0
-_NAME_PATIENCE = 1.0  # for Ray to free a dead mailbox's name
+from . import transport
+from .mailbox import mailbox_name
 
 
 class Collector:
     def __init__(
-        self, storage_path: str, inbox: Inbox, receive: Callable[[Packed], None], trouble: Trouble
+        self,
+        place: str,
+        receipts: Callable[[], dict[str, int]],
+        receive: Callable[[Packed], None],
+        trouble: Trouble,
     ) -> None:
-        self.name = mailbox_name(storage_path)
-        self._inbox = inbox
+        self.name = mailbox_name(place)
+        self._receipts = receipts
         self._receive = receive
         self._trouble = trouble
         self._actor: Any = None
@@ -40,57 +36,48 @@ class Collector:
         """Take in what has arrived, without waiting."""
         if time.monotonic() >= self._poll_at:
             left = self._collect(timeout=0)
-            self._poll_at = 0.0 if left else time.monotonic() + POLL_EVERY
+            self._poll_at = 0.0 if left else time.monotonic() + _limits.COLLECT_EVERY
             self._ask()
 
     def drain(self) -> None:
         """Take in everything that the mailbox holds now. A stuck mailbox is waited for once."""
+        patience = _limits.COLLECT_PATIENCE
         if self._call is not None:  # its answer may be older than what we are after
-            self._collect(self._called_at + PATIENCE - time.monotonic())
+            self._collect(self._called_at + patience - time.monotonic())
         owed = None  # fixed by the first answer, so that a busy sender cannot keep us here
         while self._call is None and self._ask():
-            left = self._collect(PATIENCE)
+            left = self._collect(patience)
             owed = left if owed is None or left is None else min(owed - 1, left)
             if not owed:
                 break
         if self._call is not None:
             self._trouble.warn_once(
                 "mailbox",
-                f"the mailbox actor has not answered for {PATIENCE:.0f} s. Until it does, only "
+                f"the mailbox actor has not answered for {patience:.0f} s. Until it does, only "
                 "points that ride in a Tune result arrive, and workers keep the others.",
             )
 
     def close(self) -> None:
-        if ray.is_initialized():
+        if transport.current.exists(self.name):
             self.drain()
-            if self._actor is not None:
-                with suppress(RayError):
-                    ray.kill(self._actor)
+        if self._actor is not None:
+            transport.current.kill(self._actor)
         self._actor = self._call = None
 
     def _create(self) -> bool:
-        if not ray.is_initialized():  # Ray's calls would start a cluster
-            return False
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        actor_class: Any = ray.remote(MultiStepMailbox)
-        try:
-            self._actor = actor_class.options(
-                name=self.name, num_cpus=0, scheduling_strategy=here
-            ).remote()
-        except (ValueError, RayError):  # the name is taken, or not yet free again
-            return False
-        return True
+        self._actor = transport.current.create(self.name)
+        return self._actor is not None
 
     def _replace(self) -> None:
-        ray.kill(self._actor)  # if only its answer was lost, senders must still start over
-        self._actor = self._call = None
-        deadline = time.monotonic() + _NAME_PATIENCE
+        transport.current.kill(self._actor)  # if only its answer was lost, senders still start over
+        self._call = None
+        deadline = time.monotonic() + _limits.NAME_PATIENCE
         while not self._create() and time.monotonic() < deadline:
-            time.sleep(POLL_EVERY)
+            time.sleep(_limits.SEND_PAUSE)
 
     def _ask(self) -> bool:
         if self._call is None and (self._actor is not None or self._create()):
-            self._call = self._actor.take.remote(self._inbox.receipts())
+            self._call = transport.current.call(self._actor, "take", self._receipts())
             self._called_at = time.monotonic()
         return self._call is not None
 
@@ -99,13 +86,13 @@ class Collector:
         if self._call is None:
             return None
         try:
-            batches, left = ray.get(self._call, timeout=max(0, timeout))
-        except GetTimeoutError:
+            batches, left = transport.current.result(self._call, timeout)
+        except TimeoutError:
             return None
-        except RayError as error:
+        except ConnectionError as error:
             self._trouble.warn_once(
                 "mailbox",
-                f"the mailbox actor died ({type(error).__name__}) and is being replaced. "
+                f"the mailbox actor died ({error}) and is being replaced. "
                 "Workers that are still running will send their points again.",
             )
             self._replace()

@@ -1,20 +1,12 @@
 """A sender's calls to the mailbox."""
 
-import threading
 import time
 from typing import Any
 
-import ray
-from ray.exceptions import GetTimeoutError, RayError
-
+from .. import _limits
+from . import transport
 from .ledger import Ledger
-from .mailbox import TRANSFER_SIZE, Envelope
-
-PATIENCE = 5.0
-
-
-def mailbox_exists(name: str) -> bool:
-    return name in ray.util.list_named_actors()
+from .mailbox import Envelope
 
 
 class Courier:
@@ -25,34 +17,33 @@ class Courier:
         self._actor: Any = None
         self._call: Any = None  # the one `put` under way
         self._called_at = 0.0
-        self._lock = threading.RLock()
 
     def deliver(self) -> bool:
         """Hand over all that is in the ledger. A stuck mailbox is waited for once."""
         goal = self._ledger.end
-        with self._lock:
-            misses = 0  # one is normal: an old call's answer, or a mailbox since replaced
-            while self._ledger.confirmed < goal and misses < 2:
-                before = self.held
-                if self._exchange() and self.held >= goal:
-                    return True
-                misses += self.held <= before
+        misses = 0  # one is normal: an old call's answer, or a mailbox since replaced
+        while self._ledger.confirmed < goal and misses < 2:
+            before = self.held
+            if self._exchange() and self.held >= goal:
+                return True
+            misses += self.held <= before
         return self._ledger.confirmed >= goal
 
     def _exchange(self) -> bool:
-        if not ray.is_initialized():  # Ray's calls would start a cluster
+        ray = transport.current
+        if self._actor is None:
+            self._actor = ray.find(self._mailbox)
+        if self._actor is None:
             return False
+        if self._call is None:
+            self._call = ray.call(self._actor, "put", self._ledger.sender, self._envelopes())
+            self._called_at = time.monotonic()
         try:
-            if self._actor is None:
-                self._actor = ray.get_actor(self._mailbox)
-            if self._call is None:
-                self._call = self._actor.put.remote(self._ledger.sender, self._envelopes())
-                self._called_at = time.monotonic()
-            timeout = max(0, self._called_at + PATIENCE - time.monotonic())
-            confirmed, self.held = ray.get(self._call, timeout=timeout)
-        except GetTimeoutError:
+            timeout = self._called_at + _limits.SEND_PATIENCE - time.monotonic()
+            confirmed, self.held = ray.result(self._call, timeout)
+        except TimeoutError:
             return False
-        except (ValueError, RayError):  # there is no mailbox, or it has died
+        except ConnectionError:
             self._actor = self._call = None
             self.held = 0
             return False
@@ -66,6 +57,6 @@ class Courier:
         for batch in self._ledger.after(self.held):
             envelopes.append((batch.end, batch.size, batch.pack()))
             size += batch.size
-            if size >= TRANSFER_SIZE:
+            if size >= _limits.TRANSFER_BYTES:
                 break
         return envelopes

@@ -7,17 +7,15 @@ import hashlib
 from collections import deque
 from typing import NamedTuple
 
-from .._batch import MAX_UNDELIVERED, Packed
-
-TRANSFER_SIZE = 4 << 20
-"""About how many bytes go into or out of the mailbox in one call."""
+from .. import _limits
+from .._batch import Packed
 
 Envelope = tuple[int, int, Packed]
 """A batch's end, its size, and the batch."""
 
 
 class Address(NamedTuple):
-    """All that a process needs in order to send to a run."""
+    """All that a process needs in order to send to a run. Pickled writers name it."""
 
     mailbox: str
     run: str
@@ -43,7 +41,7 @@ class MultiStepMailbox:
         for end, size, packed in envelopes:
             if end <= held:
                 continue
-            if self._size + size > MAX_UNDELIVERED and self._queue:
+            if self._size + size > _limits.UNDELIVERED and self._queue:
                 break
             self._queue.append((size, packed))
             self._size += size
@@ -55,7 +53,7 @@ class MultiStepMailbox:
         self._confirmed.update(receipts)
         batches: list[Packed] = []
         taken = 0
-        while self._queue and taken < TRANSFER_SIZE:
+        while self._queue and taken < _limits.TRANSFER_BYTES:
             size, packed = self._queue.popleft()
             batches.append(packed)
             taken += size

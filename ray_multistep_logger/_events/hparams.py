@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _limits
 from .credentials import is_credential
 from .summaries import builders, serialize, to_utf8
 
@@ -19,9 +20,6 @@ START = "_hparams_/session_start_info"
 END = "_hparams_/session_end_info"
 
 Value = bool | float | int | str
-
-_MAX_DEPTH = 32
-_MAX_TEXT = 1000
 
 
 def flatten(config: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Value]:
@@ -33,7 +31,7 @@ def flatten(config: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict
             value = config[name]
         except Exception:  # a lazy mapping, such as OmegaConf's with a value missing
             value = "?"
-        if isinstance(value, Mapping) and value and depth < _MAX_DEPTH:
+        if isinstance(value, Mapping) and value and depth < _limits.NESTING:
             flat |= flatten(value, path + "/", depth + 1)
         elif not is_credential(path, value, shown := _to_value(value)):
             flat[path] = shown
@@ -85,4 +83,6 @@ def _to_value(value: Any) -> Value:
         shown = str(getattr(value, "__name__", value) if callable(value) else value)
     except Exception:  # anybody's __str__
         shown = type(value).__name__
-    return to_utf8(shown if len(shown) <= _MAX_TEXT else shown[:_MAX_TEXT] + "...")
+    return to_utf8(
+        shown if len(shown) <= _limits.CONFIG_TEXT else shown[: _limits.CONFIG_TEXT] + "..."
+    )

@@ -6,14 +6,12 @@ import time
 from collections import deque
 from functools import partial
 
-from .._batch import MAX_UNDELIVERED
+from .. import _limits
+from .._storage.location import Location, run_bounded
 from .._trouble import Trouble
-from .location import Location, run_bounded
 from .records import version_record, whole_records
 from .store import UNWRITTEN, Folder, Store
 
-_RETRY_AFTER = 1.0
-_COPY_PATIENCE = 20.0  # plus a second for each MiB of the largest file
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
@@ -33,7 +31,7 @@ class LocalStore(Store):
 
     def poll(self) -> None:
         if self.failing and time.monotonic() >= self._retry_at:
-            self._retry_at = time.monotonic() + _RETRY_AFTER
+            self._retry_at = time.monotonic() + _limits.RETRY_AFTER
             for folder in list(self.failing):
                 folder.catch_up()
 
@@ -52,7 +50,7 @@ class LocalStore(Store):
             for path in folder.paths
             if os.path.exists(path)
         ]
-        patience = _COPY_PATIENCE + (max((size for _, size, _ in files), default=0) >> 20)
+        patience = _limits.REMOTE_PATIENCE + (max((size for _, size, _ in files), default=0) >> 20)
         if error := run_bounded([partial(_copy, *file) for file in files], patience):
             staging = os.path.commonpath([os.path.dirname(path) for path, _, _ in files])
             self.trouble.warn_once(
@@ -75,7 +73,7 @@ class LocalFolder(Folder):
         self._empty = True
 
     def append(self, records: bytes, points: int, *, whole: bool = False) -> None:
-        if self.waiting and not whole and self._store.backlog + len(records) > MAX_UNDELIVERED:
+        if self.waiting and not whole and self._store.backlog + len(records) > _limits.UNDELIVERED:
             self._store.trouble.lose(points, UNWRITTEN)
             return
         self.waiting.append((records, points, whole))

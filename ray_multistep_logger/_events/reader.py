@@ -8,11 +8,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google_crc32c import value as crc32c
 
+from .. import _limits
 from .._trouble import warn
 from .merged_events import parse_plain_scalars
 from .records import FOOTER_SIZE, HEADER_SIZE, UINT64, header, mask
-
-_BLOCK = 64 << 10
 
 # TensorFlow's dtype: how `tensor_content` holds it, and the field that holds it otherwise.
 _TENSOR_TYPES = {
@@ -99,7 +98,7 @@ def _records(source: BinaryIO) -> Iterator[tuple[int, list[bytes]]]:
     Memory grows only with bytes that are really there, whatever a length claims.
     """
     data, offset = b"", 0
-    while block := source.read(max(_BLOCK, len(data))):
+    while block := source.read(max(_limits.READ_BLOCK, len(data))):
         data += block
         events, starts, broken = _split(data)
         footers = np.array(starts[1:], np.intp)[:, None] + np.arange(-FOOTER_SIZE, 0)

@@ -6,16 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._batch import MAX_UNDELIVERED
+from .. import _limits
+from .._storage.location import Location
 from .._trouble import Trouble
-from .location import Location
 from .records import version_record
 from .store import UNWRITTEN, Folder, Store
-
-UPLOAD_EVERY = 30.0
-PATIENCE = 20.0  # how long anybody waits for uploads that are getting nowhere
-_RETRY_AFTER = 2.0
-_SEGMENT_SIZE = 8 << 20
 
 
 @dataclass
@@ -47,8 +42,8 @@ class RemoteStore(Store):
 
     def add(self, folder: "RemoteFolder", records: bytes, points: int, whole: bool) -> None:
         with self._changed:
-            if not whole and self.backlog and self.backlog + len(records) > MAX_UNDELIVERED:
-                room = max(0, MAX_UNDELIVERED - len(records))
+            if not whole and self.backlog and self.backlog + len(records) > _limits.UNDELIVERED:
+                room = max(0, _limits.UNDELIVERED - len(records))
                 if self._stuck_at == self._uploads or not self._upload_until(
                     lambda: self.backlog <= room
                 ):
@@ -61,7 +56,7 @@ class RemoteStore(Store):
             segment.size += len(records)
             segment.points += points
             self.backlog += len(records)
-            if segment.size >= _SEGMENT_SIZE:
+            if segment.size >= _limits.UPLOAD_BYTES:
                 self._finished.append(self._growing.pop(folder))
                 self._changed.notify_all()
 
@@ -83,14 +78,16 @@ class RemoteStore(Store):
         self._changed.notify_all()
         while not done():
             self._stuck_at = self._uploads
-            if not self._changed.wait_for(lambda: self._uploads != self._stuck_at, PATIENCE):
-                silence = TimeoutError(f"no answer in {PATIENCE:.0f} s")
+            if not self._changed.wait_for(
+                lambda: self._uploads != self._stuck_at, _limits.REMOTE_PATIENCE
+            ):
+                silence = TimeoutError(f"no answer in {_limits.REMOTE_PATIENCE:.0f} s")
                 self.warn_failing(self._finished[0].target, silence)
                 return False
         return True
 
     def _run(self) -> None:
-        due = time.monotonic() + UPLOAD_EVERY
+        due = time.monotonic() + _limits.UPLOAD_EVERY
         while True:
             with self._changed:
                 self._changed.wait_for(
@@ -99,7 +96,7 @@ class RemoteStore(Store):
                 if self._closed:
                     return
                 if time.monotonic() >= due:
-                    due = time.monotonic() + UPLOAD_EVERY
+                    due = time.monotonic() + _limits.UPLOAD_EVERY
                     self._finish_segments()
                 if not self._finished:
                     continue
@@ -117,7 +114,7 @@ class RemoteStore(Store):
                 # The other folders go first now. Each folder's own segments keep their order.
                 ordered = sorted(self._finished, key=lambda other: other.folder is segment.folder)
                 self._finished = deque(ordered)
-                self._changed.wait_for(lambda: self._closed, _RETRY_AFTER)
+                self._changed.wait_for(lambda: self._closed, _limits.RETRY_AFTER)
             return
         with self._changed:
             self._finished.popleft()

@@ -5,12 +5,11 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 
-from .._batch import MAX_UNDELIVERED
+from .. import _limits
+from .._storage.location import Location, run_bounded
 from .._trouble import Trouble
-from .location import Location, run_bounded
 
 _STAMP = re.compile(r"events\.out\.tfevents\.(\d{10})(\.|$)")
-_LIST_PATIENCE = 5.0
 UNWRITTEN = "could not be written"
 
 
@@ -43,7 +42,7 @@ class Store(ABC):
             except OSError:
                 return None
         elif not self._listing_works or run_bounded(
-            [lambda: names.extend(folder.names())], _LIST_PATIENCE
+            [lambda: names.extend(folder.names())], _limits.SEND_PATIENCE
         ):
             self._listing_works = False  # do not wait like this for every trial
             return None
@@ -53,7 +52,7 @@ class Store(ABC):
         self.trouble.warn_once(
             "write",
             f"cannot write to {folder.path}: {error}. Training goes on. Up to "
-            f"{MAX_UNDELIVERED >> 20} MiB of points wait in memory until writing works again.",
+            f"{_limits.UNDELIVERED >> 20} MiB of points wait in memory until writing works again.",
         )
 
 

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_KEY_BYTES = 1024
-MAX_NESTING = 32
-MAX_ITEM_BYTES = 64 << 20
+from .. import _limits
+
 STEP_LIMIT = 2**63
 
 
@@ -31,8 +30,10 @@ def to_key(key: object) -> str:
         size = len(key.encode())
     except UnicodeEncodeError:
         raise ValueError(f"key {key!r} is not valid UTF-8") from None
-    if size > MAX_KEY_BYTES:
-        raise ValueError(f"key {key[:60]!r}... has {size:,} bytes; the limit is {MAX_KEY_BYTES:,}")
+    if size > _limits.KEY_BYTES:
+        raise ValueError(
+            f"key {key[:60]!r}... has {size:,} bytes; the limit is {_limits.KEY_BYTES:,}"
+        )
     if not key.strip():
         raise ValueError(f"key {key!r} is blank")
     return key
@@ -133,8 +134,8 @@ def to_scalars(values: object) -> dict[str, float]:
     scalars: dict[str, float] = {}
 
     def visit(mapping: Mapping[Any, Any], prefix: str, depth: int) -> None:
-        if depth > MAX_NESTING:
-            raise ValueError(f"key {prefix[:60]!r}...: nested more than {MAX_NESTING} deep")
+        if depth > _limits.NESTING:
+            raise ValueError(f"key {prefix[:60]!r}...: nested more than {_limits.NESTING} deep")
         for name, value in mapping.items():
             key = to_key(prefix + to_key(name)) if prefix else to_key(name)
             if type(value) is not float and isinstance(value, Mapping):
@@ -155,10 +156,10 @@ def to_text(key: str, text: object) -> str:
 
 
 def check_size(key: str, summary: bytes) -> None:
-    if len(summary) > MAX_ITEM_BYTES:
+    if len(summary) > _limits.ITEM_BYTES:
         raise ValueError(
             f"key {key!r}: the item has {len(summary):,} bytes; "
-            f"the limit is {MAX_ITEM_BYTES >> 20} MiB"
+            f"the limit is {_limits.ITEM_BYTES >> 20} MiB"
         )
 
 

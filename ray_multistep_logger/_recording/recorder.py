@@ -1,115 +1,178 @@
-"""Where a logging call lands, and the checks that need to know a run's earlier calls."""
+"""A process's side of a run: it buffers what its scopes take, and passes that to an outlet."""
 
+import math
+import os
 import threading
-from typing import Any
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from .. import _limits
+from .._batch import Column
+from .._trouble import Trouble, warn_once
+from .buffer import Buffer, Track
+from .pump import Job, Pump
+from .scope import Scope
 
-from .._trouble import warn, warn_once
-from .checks import STEP_LIMIT
+FORKED = (
+    "points logged in a forked child process, such as a data loader's worker, cannot be "
+    "delivered and are dropped. Return the values to the parent process and log them there."
+)
+_ENDED = "a point was logged after its trial or block had ended, so it is dropped."
 
-MAX_KEYS = 100_000
 
+class Outlet(Protocol):
+    """What comes after a recorder. It is called by one thread, and raises for no trouble."""
 
-class Track(bytearray):
-    """One key of one run: its unsent scalars, packed, and what is known about it."""
+    def add(self, columns: list[Column]) -> None: ...
 
-    __slots__ = ("kind", "last_step", "warned")
+    def send(self) -> object:
+        """Pass on what was added. This may wait for room, which holds logging back."""
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        self.last_step = -STEP_LIMIT - 1
-        self.warned = kind == "hparams"  # these have no step
+    def flush(self) -> None:
+        """Send, and wait a bounded time until the points are safe."""
+
+    def poll(self) -> int:
+        """Do what is due, and give the bytes that are still held."""
+
+    def close(self) -> None: ...
+
+    def address(self) -> Any:
+        """How another process can log to this run, or None if it cannot."""
 
 
 class Recorder:
-    """Takes checked arguments. `sub_run` is "" except for a `SummaryWriter`'s points."""
+    """With no `outlet`, it keeps nothing, and gives its `reason` once if it has one.
 
-    def __init__(self) -> None:
-        # The scalar keys that `log()` may append to without calling us.
-        self.open_tracks: dict[str, Track] = {}
+    `eager` is the number of calls that are flushed before they return, for code whose process may
+    end without calling anything of ours. An `exact` recorder hands each call's own values to the
+    outlet at once, with no thread.
+    """
+
+    def __init__(
+        self,
+        outlet: Outlet | None,
+        live_interval: float | None = None,
+        *,
+        eager: float = 0,
+        exact: bool = False,
+        reason: str | None = _ENDED,
+    ) -> None:
+        self.live_interval = live_interval
+        self.eager = eager
+        self.exact = exact
+        self.reason = reason
+        self.sent_at = time.monotonic()  # everything logged before this has left
+        self.trouble = Trouble()
+        self.buffer = Buffer()
+        self.scopes: dict[str, Scope] = {}
+        self.root = self.scope("")
+        self._outlet = outlet
+        self._added: float = 0  # bytes since the last take, less what `log` appended itself
+        self._exact_lock = threading.RLock()
+        self._pump = Pump(self._tick, self._period) if outlet and not exact else None
+        if outlet:
+            _open.add(self)
 
     @property
+    def is_open(self) -> bool:
+        return self._outlet is not None
+
+    def refuses(self) -> bool:
+        """Tell whether a call has to be dropped, and say why."""
+        if self._outlet is None and self.reason:
+            warn_once(self.reason, self.reason)
+        return self._outlet is None
+
+    def scope(self, sub_run: str) -> Scope:
+        return self.scopes.get(sub_run) or self.scopes.setdefault(sub_run, Scope(self, sub_run))
+
     def address(self) -> Any:
-        """How another process can log to this run, or None if it cannot."""
-        return None
+        return self._outlet.address() if self._outlet else None
 
-    def scalars(self, sub_run: str, values: dict[str, float], step: int, now: float) -> None:
-        raise NotImplementedError
+    def after_call(self, tracks: list[Track], added: int) -> None:
+        self._added += added
+        if (outlet := self._outlet) is None:
+            return
+        if self.exact:
+            with self._exact_lock:
+                outlet.add(self.buffer.take(tracks))
+        elif self.eager > 0:
+            self.eager -= 1
+            self.flush()
+        elif self._added > _limits.SEND_EARLY:
+            self.then(outlet.send)
 
-    def series(self, key: str, values: NDArray[Any], steps: NDArray[np.int64], now: float) -> None:
-        raise NotImplementedError
-
-    def item(
-        self, sub_run: str, key: str, kind: str, value: Any, summary: bytes, step: int, now: float
-    ) -> None:
-        raise NotImplementedError
+    def then(self, job: Job, *, wait: bool = True) -> None:
+        """Run a job in the outlet's thread, once the outlet has all that was logged so far."""
+        if self._pump and (outlet := self._outlet):
+            patience = _limits.FLUSH_PATIENCE if wait else 0
+            if not self._pump.call(self._after_taking(outlet, job), patience) and wait:
+                self.trouble.warn_once(
+                    "slow",
+                    f"points are still on their way after {patience:.0f} s. Training goes on.",
+                )
 
     def flush(self) -> None:
-        """Send what is buffered, waiting a bounded time."""
+        if outlet := self._outlet:
+            self.then(outlet.flush)
+
+    def close(self, patience: float = threading.TIMEOUT_MAX) -> None:
+        if (outlet := self._shut()) and self._pump:
+            self._pump.stop(self._after_taking(outlet, outlet.close), patience)
+
+    def abandon(self) -> None:
+        """Close, and send nothing more."""
+        if self._shut() and self._pump:
+            self._pump.stop(lambda: None, _limits.TICK)
+
+    def _shut(self) -> Outlet | None:
+        outlet, self._outlet = self._outlet, None
+        self._close_tracks()
+        return outlet
+
+    def _close_tracks(self) -> None:
+        """Make the next `log` of each key come by way of its scope."""
+        for scope in list(self.scopes.values()):
+            scope.open_tracks.clear()
+
+    def _after_taking(self, outlet: Outlet, job: Job) -> Callable[[], None]:
+        def run() -> None:
+            self._added = 0
+            outlet.add(self.buffer.take())
+            job()
+
+        return run
+
+    def _period(self) -> float:
+        return min(_limits.TICK, (self.live_interval or math.inf) / 4)
+
+    def _tick(self) -> None:
+        if (outlet := self._outlet) is None:
+            return
+        now = time.monotonic()
+        size = max(self._added, self.buffer.scalar_bytes()) + outlet.poll()
+        crowded = size > _limits.SEND_EARLY
+        # Half of the interval is left for the rest of the way.
+        if crowded or now - self.sent_at >= (self.live_interval or math.inf) / 2:
+            self.sent_at, self._added = now, 0
+            outlet.add(self.buffer.take())
+            if crowded:  # `log` counts no bytes, so its next call is made to wait for room
+                self._added = math.inf
+                self._close_tracks()
+            outlet.send()
 
 
-class Nowhere(Recorder):
-    """Keeps nothing, and says why once, if given a reason."""
-
-    def __init__(self, reason: str | None = None) -> None:
-        super().__init__()
-        self._reason = reason
-
-    def discard(self, *_: Any) -> None:
-        if self._reason:
-            warn_once(self._reason, self._reason)
-
-    scalars = series = item = discard  # type: ignore[assignment]
+_open: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
-class Tracks:
-    """The keys of one run. Each has one kind, and should have growing steps."""
-
-    def __init__(self) -> None:
-        self.by_name: dict[tuple[str, str], Track] = {}
-        self._lock = threading.RLock()
-
-    def claim(self, sub_run: str, keys: list[str], kind: str) -> list[Track]:
-        """Give the track of every key, or raise and change nothing."""
-        with self._lock:
-            found = [self.by_name.get((sub_run, key)) for key in keys]
-            room = MAX_KEYS - len(self.by_name)
-            for key, track in zip(keys, found, strict=True):
-                if track is None:
-                    room -= 1
-                    if room < 0:
-                        raise ValueError(
-                            f"key {key!r} is one more than the {MAX_KEYS:,} that a run can have. "
-                            "Is the step part of the key? Pass it as the step instead"
-                        )
-                elif track.kind != kind:
-                    raise ValueError(
-                        f"key {key!r} was logged as {track.kind} and now as {kind}, "
-                        "and TensorBoard would show neither. Give each kind its own key"
-                    )
-            return [
-                self.by_name.setdefault((sub_run, key), Track(kind)) if track is None else track
-                for key, track in zip(keys, found, strict=True)
-            ]
+def _leave_to_parent() -> None:
+    """A forked child has a copy of the parent's points, and none of its threads or connections."""
+    for recorder in _open:
+        if recorder._shut():
+            recorder.reason = FORKED
 
 
-def advance(track: Track, key: str, step: int) -> None:
-    """Note a key's next step, and warn the first time that it fails to grow."""
-    last_step, track.last_step = track.last_step, step
-    if step <= last_step and not track.warned:
-        track.warned = True
-        warn(
-            f"key {key!r}: step {step} came after step {last_step}. The point is written, but "
-            f"TensorBoard will hide this key's earlier points from step {step} on. Use a step "
-            "that keeps growing, such as the number of batches since training began."
-        )
-
-
-def advance_through(track: Track, key: str, steps: NDArray[np.int64]) -> None:
-    advance(track, key, int(steps[0]))
-    for index in np.flatnonzero(steps[1:] <= steps[:-1])[:1]:
-        track.last_step = int(steps[index])
-        advance(track, key, int(steps[index + 1]))
-    track.last_step = int(steps[-1])
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from .. import _current, _ray_compat
+from .. import _limits, _ray_compat
 from .._delivery.mailbox import Address
-from .._delivery.outbox import Outbox
-from .._events.location import Location, absolute
-from .._recording import checks
+from .._delivery.sender import Sender
+from .._recording import checks, router
+from .._storage.location import Location, absolute
 from .controller import RANK_PREFIX, Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
 
 # Ray gives each run's controller, and each worker, a process of its own. With the state here, the
 # callback holds nothing open when it is pickled, and one given twice finds the work done.
 _controller: Controller | None = None
-_outbox: Outbox | None = None
+_sender: Sender | None = None
 
 
 class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: ignore[misc]
@@ -43,7 +43,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         self,
         *,
         log_dir: str | os.PathLike[str] | None = None,
-        live_interval: float | None = 5.0,
+        live_interval: float | None = _limits.LIVE_INTERVAL,
         ranks: Literal["all", "rank0"] = "all",
         reduce: Mapping[str, Literal["mean", "sum", "min", "max"]] | None = None,
     ) -> None:
@@ -112,26 +112,25 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     # On a worker.
 
     def after_init_train_context(self) -> None:
-        global _outbox
-        if self._address is None or _outbox is not None:
+        global _sender
+        if self._address is None or _sender is not None:
             return
         rank = _ray_compat.train_rank()
         if rank and self._options["ranks"] == "rank0" and not self._options["reduce"]:
-            _current.set_run(_current.MUTED)
+            router.set_run(router.MUTED)
             return
-        _outbox = Outbox(self._address._replace(run=f"{RANK_PREFIX}{rank}"))
-        _outbox.start()
-        _current.set_run(_outbox)
+        _sender = Sender(self._address._replace(run=f"{RANK_PREFIX}{rank}"))
+        router.set_run(_sender.recorder)
 
     @contextmanager
     def on_report(self) -> Iterator[None]:
-        if _outbox is not None:
-            _outbox.flush()  # a restart will not log again what came before a checkpoint
+        if _sender is not None:
+            _sender.recorder.flush()  # a restart will not log again what came before a checkpoint
         yield
 
     def before_worker_shutdown(self) -> None:
-        if _outbox is not None:
-            _outbox.close()
+        if _sender is not None:
+            _sender.close()
 
 
 def _close(*, finished: bool) -> None:
@@ -146,4 +145,4 @@ def _enclosing_trial() -> EnclosingTrial | None:
         return None
     storage = _ray_compat.storage_of(trainable)
     folder = Location.on(storage.storage_filesystem, storage.trial_fs_path)
-    return EnclosingTrial(_current.recorder().address, storage.trial_dir_name, folder)
+    return EnclosingTrial(router.scope().recorder.address(), storage.trial_dir_name, folder)

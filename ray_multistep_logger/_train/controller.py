@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .. import _ray_compat
-from .._batch import Column, Packed, under
-from .._delivery.collector import Collector
-from .._delivery.inbox import Inbox
+from .. import _limits, _ray_compat
+from .._batch import Column, Origin, under
 from .._delivery.mailbox import Address
-from .._events.location import Location, open_log_dir
+from .._delivery.receiver import Receiver, Write
+from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
 from .destination import ToFolder, ToTrial
 from .reduce import Reducer
@@ -22,7 +21,7 @@ class Options(NamedTuple):
     """Each has a default, for callbacks that were saved before it existed."""
 
     log_dir: str | None = None
-    live_interval: float | None = 5.0
+    live_interval: float | None = _limits.LIVE_INTERVAL
     ranks: str = "all"
     reduce: Mapping[str, str] = MappingProxyType({})
 
@@ -42,8 +41,7 @@ class Controller:
         self._trouble = Trouble()
         self._reports = ReportCount(filesystem, folder, snapshot)
         self._destination = self._choose(Location.on(filesystem, folder), trial)
-        self._inbox = Inbox(self._trouble)
-        self._collector = Collector(f"train:{folder}", self._inbox, self._receive, self._trouble)
+        self._receiver = Receiver(f"train:{folder}", self._find, self._trouble)
         self._reducer = Reducer({}, 0, self._trouble)
         self._last_report: object = None
         self._attempt = 0
@@ -55,7 +53,7 @@ class Controller:
         self._attempt += 1
         self._reducer = Reducer(self._options.reduce, ranks, self._trouble)
         self._reports.rewind()
-        return Address(self._collector.name, "", self._attempt, self._options.live_interval)
+        return Address(self._receiver.mailbox, "", self._attempt, self._options.live_interval)
 
     def add_report(self, metrics: list[dict[str, Any]], *, with_checkpoint: bool) -> None:
         if metrics is self._last_report:  # the callback was given twice
@@ -67,12 +65,12 @@ class Controller:
             self._write(rank, columns, f"reports {self._attempt}", self._attempt)
 
     def poll(self) -> None:
-        self._collector.drain()
+        self._receiver.drain()
         self._combine()
         self._destination.poll()
 
     def close(self, *, finished: bool) -> None:
-        self._collector.close()
+        self._receiver.close()
         self._combine()
         if finished:
             self._reducer.close()
@@ -97,11 +95,9 @@ class Controller:
             )
         return destination
 
-    def _receive(self, packed: Packed) -> None:
-        batch = self._inbox.unpack(packed)
-        if batch and self._inbox.admit(batch):
-            rank = int(batch.run.removeprefix(RANK_PREFIX))
-            self._write(rank, batch.columns, batch.sender, batch.attempt or self._attempt)
+    def _find(self, origin: Origin) -> Write:
+        rank, attempt = int(origin.run.removeprefix(RANK_PREFIX)), origin.attempt or self._attempt
+        return lambda columns: self._write(rank, columns, origin.sender, attempt)
 
     def _write(self, rank: int, columns: list[Column], sender: str, attempt: int) -> None:
         if self._options.ranks == "all" or rank == 0:

@@ -3,28 +3,28 @@
 from .._batch import Column
 from .._delivery.mailbox import Address
 from .._delivery.outbox import Outbox
-from .._events.location import Location
-from .._events.run import Run, store_for
+from .._runs.outputs import Outputs
+from .._storage.location import Location
 from .._trouble import Trouble
 
 
 class ToFolder:
     def __init__(self, location: Location, trouble: Trouble) -> None:
-        self._store = store_for(location, trouble)
+        self._outputs = Outputs(location, trouble)
         self._location = location
-        self._run = Run(self._store, location)
+        self._journal = self._outputs.open(location)
 
     def has_events(self, sub_run: str) -> bool:
-        return bool(self._store.event_files(self._location.child(sub_run)))
+        return bool(self._outputs.store.event_files(self._location.child(sub_run)))
 
     def write(self, columns: list[Column], sender: str, attempt: int) -> None:
-        self._run.write(columns, sender, attempt)
+        self._journal.write(columns, sender, attempt)
 
     def poll(self) -> None:
-        self._store.poll()
+        self._outputs.poll()
 
     def close(self) -> None:
-        self._store.close()
+        self._outputs.close()
 
 
 class ToTrial:
@@ -37,12 +37,13 @@ class ToTrial:
 
     def write(self, columns: list[Column], sender: str, attempt: int) -> None:
         if attempt > self._attempt:  # a new sender, so that the driver applies the restart rule
-            self._outbox.close()
+            self.close()
             self._outbox, self._attempt = Outbox(self._address), attempt
-        self._outbox.forward(columns)
+        self._outbox.add(columns)
 
     def poll(self) -> None:
         self._outbox.flush()
 
     def close(self) -> None:
         self._outbox.close()
+        self._outbox.warn_of_unsent()

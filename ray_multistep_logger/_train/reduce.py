@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import MAX_UNDELIVERED, POINT, POINTS, Column
+from .. import _limits
+from .._batch import POINT, POINTS, SCALAR, Column
 from .._trouble import Trouble, warn
 
 OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "max": np.max}
@@ -27,8 +28,8 @@ class Reducer:
         self.size = 0
 
     def add(self, rank: int, columns: list[Column]) -> None:
-        for sub_run, key, data in columns:
-            if isinstance(data, bytes) and self._operation(key):
+        for sub_run, key, kind, data in columns:
+            if kind == SCALAR and self._operation(key):
                 name = (sub_run, key)
                 if name not in self._waiting:
                     self._waiting[name] = [bytearray() for _ in range(self._ranks)]
@@ -43,9 +44,9 @@ class Reducer:
             queues = self._waiting[sub_run, key]
             while all(queues):
                 if data := self._combine(key, queues):
-                    columns.append((sub_run, key, data))
+                    columns.append((sub_run, key, SCALAR, data))
         self._changed.clear()
-        while self.size > MAX_UNDELIVERED:
+        while self.size > _limits.UNDELIVERED:
             self._give_up(max(self._waiting, key=lambda n: sum(map(len, self._waiting[n]))))
         return columns
 

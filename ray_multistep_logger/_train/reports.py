@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._batch import Column, pack_point
-from .._events.location import run_bounded
+from .. import _limits
+from .._batch import SCALAR, Column, pack_point
 from .._recording import checks
+from .._storage.location import run_bounded
 
 _FILE = "multistep_reports.json"
-_PATIENCE = 10.0
 
 
 def report_columns(metrics: Mapping[Any, Any], step: int) -> list[Column]:
@@ -23,12 +23,12 @@ def report_columns(metrics: Mapping[Any, Any], step: int) -> list[Column]:
     for name, value in _numbers(metrics, "ray/train", 0):
         with suppress(TypeError, ValueError):  # a report may hold anything
             key = checks.to_key(name)
-            columns.append(("", key, pack_point(now, step, checks.to_value(key, value))))
+            columns.append(("", key, SCALAR, pack_point(now, step, checks.to_value(key, value))))
     return columns
 
 
 def _numbers(value: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping) and depth < checks.MAX_NESTING:
+    if isinstance(value, Mapping) and depth < _limits.NESTING:
         for child_name, child in value.items():
             yield from _numbers(child, f"{name}/{child_name}", depth + 1)
     elif isinstance(value, (numbers.Real, np.generic, np.ndarray)):
@@ -46,7 +46,7 @@ class ReportCount:
         self._at_checkpoint = 0
         self._filesystem = filesystem
         self._path = f"{folder}/{_FILE}"
-        run_bounded([lambda: self._load(snapshot)], _PATIENCE)
+        run_bounded([lambda: self._load(snapshot)], _limits.LOCAL_PATIENCE)
 
     @property
     def has_checkpoint(self) -> bool:
@@ -60,7 +60,7 @@ class ReportCount:
         if with_checkpoint:
             self._at_checkpoint = self.count
             # Ray has just written its own state to this folder, and fails if it cannot.
-            run_bounded([self._save], _PATIENCE)
+            run_bounded([self._save], _limits.LOCAL_PATIENCE)
 
     def _load(self, snapshot: str) -> None:
         if self._filesystem.get_file_info(snapshot).is_file:

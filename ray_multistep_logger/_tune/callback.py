@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 from ray.tune.logger import TBXLoggerCallback
 
-from .. import _ray_compat
+from .. import _limits, _ray_compat
 from .._events import summaries
-from .._events.location import absolute
 from .._recording import checks
+from .._storage.location import absolute
 from .._trouble import warn_once
 from .experiment import Experiment, Options
-from .trial import DEFAULT_LIVE_INTERVAL
 
 
 class _ThisThread(threading.local):
@@ -58,7 +57,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         self,
         *,
         log_dir: str | os.PathLike[str] | None = None,
-        live_interval: float | None = DEFAULT_LIVE_INTERVAL,
+        live_interval: float | None = _limits.LIVE_INTERVAL,
         hparams: Literal["searched", "all", "none"] = "searched",
         result_prefix: str = "ray/tune",
         result_step_key: str | None = None,

@@ -5,22 +5,23 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .. import _ray_compat
-from .._batch import IN_SETUP, Packed, join
-from .._delivery.collector import Collector
-from .._delivery.inbox import Inbox
+from .. import _limits, _ray_compat
+from .._batch import IN_SETUP, ROW, Column, Origin, join
+from .._delivery.receiver import Receiver, Write
 from .._events import hparams, summaries
-from .._events.location import Location, open_log_dir
-from .._events.run import Run, store_for
+from .._journal.journal import Journal
+from .._runs.outputs import Outputs
+from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble
 from . import carrier, results
+from .greeting import Greeter
 
 
 class Options(NamedTuple):
     """Each has a default, for callbacks that were saved before it existed."""
 
     log_dir: str | None = None
-    live_interval: float | None = 5.0
+    live_interval: float | None = _limits.LIVE_INTERVAL
     hparams: str = "searched"
     result_prefix: str = "ray/tune"
     result_step_key: str | None = None
@@ -29,7 +30,7 @@ class Options(NamedTuple):
 @dataclass
 class _Trial:
     trial: Any
-    run: Run
+    journal: Journal
     attempts: int = 0
     started_in: int = -1  # the turn of Tune's loop
     logged: set[str] = field(default_factory=set)  # keys
@@ -46,11 +47,9 @@ class Experiment:
         self._trouble = Trouble()
         self._log_dir = open_log_dir(options.log_dir, self._trouble)
         staging = Location(first_trial.local_experiment_path)
-        self._store = store_for(self._log_dir or staging, self._trouble)
-        self._inbox = Inbox(self._trouble)
-        self._collector = Collector(
-            first_trial.remote_experiment_path, self._inbox, self._receive, self._trouble
-        )
+        self._outputs = Outputs(self._log_dir or staging, self._trouble)
+        self._receiver = Receiver(first_trial.remote_experiment_path, self._find, self._trouble)
+        self._greeter = Greeter(self._receiver)
         self._all_trials: list[Any] = []
         self._trials: dict[str, _Trial] = {}
         self._by_folder: dict[str, _Trial] = {}
@@ -62,18 +61,18 @@ class Experiment:
         state = self._state(trial)
         if state.started_in == self._turn:
             return
-        self._collector.drain()  # the last attempt's end, and this one's `setup()`
+        self._receiver.drain()  # the last attempt's end, and this one's `setup()`
         state.started_in = self._turn
         state.attempts += 1
         resumed_from = _ray_compat.resume_metrics(trial)
         greeting = {
-            "mailbox": self._collector.name,
+            "mailbox": self._receiver.mailbox,
             "run": trial.relative_logdir,
             "attempt": state.attempts,
             "live_interval": self._options.live_interval,
             "resumes": bool(resumed_from),
         }
-        _ray_compat.call_in_actor(trial, _greeter(), greeting)
+        self._greeter.greet(trial, greeting)
         if state.attempts == 1:
             self._begin(state)
         if resumed_from.get("trial_id", trial.trial_id) != trial.trial_id:
@@ -85,18 +84,18 @@ class Experiment:
         self._last_result = result
         state = self._state(trial)
         for packed in carrier.unload(result):
-            self._receive(packed, state)
+            self._receiver.receive(packed, lambda origin: self._writer(state, origin, rode=True))
         columns = results.result_columns(
             result, self._options.result_prefix, self._options.result_step_key, self._trouble
         )
-        if shared := state.logged.intersection(tag for _, tag, _ in columns):
+        if shared := state.logged.intersection(column[1] for column in columns):
             self._trouble.warn_once(
                 "shared",
                 f"{min(shared)!r} is both logged and reported, on different axes. TensorBoard gets "
                 "the logged points only. Set `result_prefix` to see both.",
             )
             columns = [column for column in columns if column[1] not in shared]
-        state.run.write(columns, f"results {state.attempts}", state.attempts)
+        state.journal.write(columns, f"results {state.attempts}", state.attempts)
 
     def end_trial(self, trial: Any, *, failed: bool) -> None:
         state = self._state(trial)
@@ -106,71 +105,72 @@ class Experiment:
         if not self._unfinished.pop(trial.trial_id, None):
             return
         if self._options.hparams != "none":
-            state.run.write_summary(hparams.end(failed=failed))
+            _write_row(state, hparams.END, hparams.end(failed=failed))
         if not self._unfinished:
             # No hook runs while the last workers shut down, so replace a dead mailbox now.
-            self._collector.drain()
+            self._receiver.drain()
 
     def poll(self, trials: list[Any]) -> None:
         self._turn += 1
         self._all_trials = trials
-        self._collector.poll()
-        self._store.poll()
+        self._receiver.poll()
+        self._greeter.poll()
+        self._outputs.poll()
         # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
         # the last poll, and rightly gets no final status: those trials can be restored.)
         while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
             self.end_trial(trial, failed=trial.status == trial.ERROR)
 
     def close(self) -> None:
-        self._collector.close()
-        self._store.close()
-        self._trouble.report()
+        self._receiver.close()
+        self._greeter.poll()
+        self._outputs.close()
 
     def _state(self, trial: Any) -> _Trial:
         if trial.trial_id not in self._trials:
             trial.init_local_path()
             if self._log_dir:
-                run = Run(self._store, self._log_dir.child(trial.relative_logdir))
+                journal = self._outputs.open(self._log_dir.child(trial.relative_logdir))
             else:
                 copy = Location.on(trial.storage.storage_filesystem, trial.path)
-                run = Run(self._store, Location.on(None, trial.local_path), copy)
+                journal = self._outputs.open(Location.on(None, trial.local_path), copy)
             self._trials[trial.trial_id] = self._by_folder[trial.relative_logdir] = _Trial(
-                trial, run
+                trial, journal
             )
         return self._trials[trial.trial_id]
 
-    def _find(self, folder: str) -> _Trial | None:
-        if folder in self._by_folder:
-            return self._by_folder[folder]
-        # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
-        found = (trial for trial in reversed(self._all_trials) if trial.relative_logdir == folder)
-        return next(map(self._state, found), None)
+    def _find(self, origin: Origin) -> Write | None:
+        state = self._by_folder.get(origin.run)
+        if state is None:
+            # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
+            found = (t for t in reversed(self._all_trials) if t.relative_logdir == origin.run)
+            state = next(map(self._state, found), None)
+        return self._writer(state, origin, rode=False) if state else None
 
-    def _receive(self, packed: Packed, rode_with: _Trial | None = None) -> None:
-        batch = self._inbox.unpack(packed)
-        state = batch and (rode_with or self._find(batch.run))
-        if batch is None or state is None:
-            return
+    def _writer(self, state: _Trial, origin: Origin, *, rode: bool) -> Write | None:
         pending = state.trial.status == state.trial.PENDING
-        attempt = batch.attempt or state.attempts + pending
-        if batch.attempt == IN_SETUP and not rode_with:
+        attempt = origin.attempt or state.attempts + pending
+        if origin.attempt == IN_SETUP and not rode:
             if _ray_compat.resume_metrics(state.trial):
-                return  # `setup()` repeating itself before a restore
+                return None  # `setup()` repeating itself before a restore
             if not pending:
                 # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
                 # What the spare one logs must supersede nothing.
                 attempt = IN_SETUP
-        if self._inbox.admit(batch):
+
+        def write(columns: list[Column]) -> None:
             # A trial's own HParams row is ours, whatever its framework would put there.
-            columns = [column for column in batch.columns if column[:2] != ("", hparams.START)]
-            state.logged.update(key for sub_run, key, _ in columns if not sub_run)
-            state.run.write(columns, batch.sender, attempt)
+            columns = [column for column in columns if column[:2] != ("", hparams.START)]
+            state.logged.update(column[1] for column in columns if not column[0])
+            state.journal.write(columns, origin.sender, attempt)
+
+        return write
 
     def _begin(self, state: _Trial) -> None:
         self._unfinished[state.trial.trial_id] = state.trial
         if self._options.hparams != "none":
             values = results.hparam_values(state.trial, self._options.hparams)
-            state.run.write_summary(hparams.start(values))
+            _write_row(state, hparams.START, hparams.start(values))
             state.first_config = hparams.flatten(state.trial.config)
 
     def _note_exploit(self, state: _Trial, donor: dict[str, Any]) -> None:
@@ -182,17 +182,8 @@ class Experiment:
         tag = join(self._options.result_prefix, "pbt_exploit")
         note = results.exploit_note(state.trial, donor, self._options.hparams, state.first_config)
         item = (state.noted_at, time.time(), summaries.text(tag, note))
-        state.run.write([("", tag, item)], "notes", state.attempts)
+        state.journal.write([("", tag, "text", item)], "notes", state.attempts)
 
 
-def _greeter() -> Any:
-    """Give a function that is pickled whole, so that it runs where we are not installed too."""
-
-    def greet(trainable: Any, greeting: dict[str, Any]) -> None:
-        try:
-            from ray_multistep_logger._tune import trial
-        except ImportError:
-            return  # then the trial cannot be calling `log` either
-        trial.greet(trainable, greeting)
-
-    return greet
+def _write_row(state: _Trial, tag: str, summary: bytes) -> None:
+    state.journal.write([("", tag, ROW, (0, time.time(), summary))], "notes", state.attempts)

@@ -9,7 +9,7 @@ import numpy as np
 from ray.tune.utils import flatten_dict
 
 from .. import _ray_compat
-from .._batch import Column, join, pack_point
+from .._batch import SCALAR, Column, join, pack_point
 from .._events import hparams, summaries
 from .._recording.checks import STEP_LIMIT, to_value
 from .._trouble import Trouble
@@ -48,11 +48,11 @@ def result_columns(
         if isinstance(value, _NUMBERS):
             if value == value:
                 tag = _tag(prefix, name)
-                columns.append(("", tag, pack_point(now, step, to_value(tag, value))))
+                columns.append(("", tag, SCALAR, pack_point(now, step, to_value(tag, value))))
         elif (isinstance(value, list) and value) or (isinstance(value, np.ndarray) and value.size):
             tag = _tag(prefix, name)
             if summary := _array_summary(tag, value, trouble):
-                columns.append(("", tag, (step, now, summary)))
+                columns.append(("", tag, _kind(value), (step, now, summary)))
     return columns
 
 
@@ -96,6 +96,10 @@ def _to_step(given: Any) -> int | None:
 @lru_cache(maxsize=1 << 16)
 def _tag(prefix: str, name: object) -> str:
     return join(prefix, re.sub(r"[^-/\w.]", "_", str(name))) or "_"  # as tensorboardX renames
+
+
+def _kind(array: Any) -> str:
+    return "image" if getattr(array, "ndim", 1) in (3, 4, 5) else "histogram"
 
 
 def _array_summary(tag: str, value: Any, trouble: Trouble) -> bytes | None:

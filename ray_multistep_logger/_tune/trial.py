@@ -1,4 +1,4 @@
-"""The worker's side: ties the buffer to the life of a plain Trainable.
+"""The worker's side: ties a sender to the life of a plain Trainable.
 
 Ray copies a Trainable's methods onto its actor class, so that is where we wrap them. The
 callback greets the actor as each attempt starts, before Tune restores it or runs a step. Only
@@ -9,29 +9,33 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any
 
-import ray
 from ray.tune.trainable import FunctionTrainable
 
-from .. import _current, _ray_compat
+from .. import _limits, _ray_compat
 from .._batch import IN_SETUP
-from .._delivery.courier import mailbox_exists
+from .._delivery import transport
 from .._delivery.mailbox import Address, mailbox_name
-from .._delivery.outbox import Outbox
-from .._recording.recorder import Nowhere
+from .._delivery.sender import Sender
+from .._recording import router
+from .._recording.recorder import Recorder
 from . import carrier
 
-DEFAULT_LIVE_INTERVAL = 5.0
-_THREAD_PATIENCE = 5.0
 _WRAPPED = ("step", "log_result", "save_checkpoint", "load_checkpoint", "reset_config", "cleanup")
-_EAGER_IN_SETUP = 100  # if `setup()` raises, Ray ends the process and calls nothing
-
-_NO_TUNE_CALLBACK = Nowhere(
-    "this trial logs points, but its run has no MultiStepLoggerCallback, so nothing is kept. "
-    "Pass callbacks=[MultiStepLoggerCallback()] to tune.RunConfig or tune.run."
+_NO_CALLBACK = Recorder(
+    None,
+    reason="this trial logs points, but its run has no MultiStepLoggerCallback, so nothing is "
+    "kept. Pass callbacks=[MultiStepLoggerCallback()] to tune.RunConfig or tune.run.",
 )
-_ENDED = Nowhere("a point was logged after its trial had ended, so it is dropped.")
+
+
+class _Phase(Enum):
+    UNLINKED = auto()  # between trials, or in a run without our callback
+    AWAITING_GREETING = auto()
+    STARTED = auto()
+
 
 _link: "_Link | None" = None
 _linking = threading.RLock()
@@ -45,7 +49,7 @@ def discover(trainable: Any) -> None:
 
 
 def greet(trainable: Any, greeting: dict[str, Any]) -> None:
-    """Called by the driver, which may be of another version: keep the name and the keys."""
+    """Called by the driver, which may be of another release: keep the name and the keys."""
     with _linking:
         _link_to(trainable).start(greeting)
 
@@ -68,8 +72,8 @@ class _Link:
     def __init__(self, trainable: Any) -> None:
         self._trainable = trainable
         self._is_function = isinstance(trainable, FunctionTrainable)
-        self._outbox: Outbox | None = None
-        self._started = False
+        self._phase = _Phase.UNLINKED
+        self._sender: Sender | None = None  # None while unlinked
         self._task: str | None = None
         self._loaded: list[dict[str, Any]] = []  # the results of that task that carry batches
         self._busy = False
@@ -94,48 +98,47 @@ class _Link:
         storage = _ray_compat.storage_of(self._trainable)
         mailbox = mailbox_name(storage.experiment_fs_path)
         # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
-        address = Address(mailbox, storage.trial_dir_name, IN_SETUP, DEFAULT_LIVE_INTERVAL)
+        address = Address(mailbox, storage.trial_dir_name, IN_SETUP, _limits.LIVE_INTERVAL)
         # A class that Tune sets up and never starts gets no greeting, and may log in `cleanup`.
-        if in_setup or (not self._is_function and mailbox_exists(mailbox)):
-            self._open(address, eager=_EAGER_IN_SETUP)
+        if in_setup or (not self._is_function and transport.current.exists(mailbox)):
+            self._open(_Phase.AWAITING_GREETING, Sender(address, eager=_limits.EAGER_IN_SETUP))
         else:
-            _current.set_run(_NO_TUNE_CALLBACK)
+            router.set_run(_NO_CALLBACK)
 
     def start(self, greeting: dict[str, Any]) -> None:
         address = Address(*(greeting[field] for field in Address._fields))
-        self._started = True
-        if self._outbox is not None and not greeting["resumes"]:
-            self._outbox.redirect(address)
+        if self._sender and not greeting["resumes"]:
+            self._sender.redirect(address)
+            self._phase = _Phase.STARTED
             return
-        if self._outbox is not None:
-            self._outbox.abandon()  # `setup()` has logged all this before, in the first attempt
-        self._open(address)
+        if self._sender:
+            self._sender.recorder.abandon()  # `setup()` logged all this in the first attempt
+        self._open(_Phase.STARTED, Sender(address))
 
-    def _open(self, address: Address, eager: int = 0) -> None:
-        self._outbox = Outbox(address, eager=eager)
-        self._outbox.start()
-        _current.set_run(self._outbox)
+    def _open(self, phase: _Phase, sender: Sender) -> None:
+        self._phase, self._sender = phase, sender
+        router.set_run(sender.recorder)
 
     def _end(self) -> None:
-        if self._outbox and not self._started and not mailbox_exists(self._outbox.address.mailbox):
+        awaiting = self._phase is _Phase.AWAITING_GREETING
+        if awaiting and self._sender and not transport.current.exists(self._sender.mailbox):
             self._check_started()
         self._unload()
-        if self._outbox is not None:
-            _current.set_run(_ENDED)
-            self._outbox.close()
-        self._outbox, self._started = None, False
+        if self._sender:
+            self._sender.close()
+        self._phase, self._sender = _Phase.UNLINKED, None
 
     def _check_started(self) -> None:
-        if self._outbox is not None and not self._started:
-            if self._outbox.used:
-                _NO_TUNE_CALLBACK.discard()
-            _current.set_run(_NO_TUNE_CALLBACK)
-            self._outbox.abandon()
-            self._outbox = None
+        if self._phase is _Phase.AWAITING_GREETING and self._sender:
+            if self._sender.recorder.buffer.tracks:
+                _NO_CALLBACK.refuses()
+            router.set_run(_NO_CALLBACK)
+            self._sender.recorder.abandon()
+            self._phase, self._sender = _Phase.UNLINKED, None
 
     def _is_new_task(self) -> bool:
         """With TUNE_RESULT_BUFFER_LENGTH, one task runs many steps and returns them together."""
-        return bool(ray.get_runtime_context().get_task_id() != self._task)
+        return transport.current.task_id() != self._task
 
     def _unload(self) -> None:
         """Ray keeps the last result, and would save it with the next checkpoint."""
@@ -145,23 +148,23 @@ class _Link:
 
     def _step(self, original: Callable[[], Any]) -> Any:
         self._check_started()
-        if self._outbox is None:
+        if self._sender is None:
             return original()
         if self._is_new_task():  # Tune asks for a step only when it has dealt with the last
             self._unload()
-            self._outbox.arrived()
+            self._sender.arrived()
         try:
             return original()
         except Exception:
-            self._outbox.flush()  # ahead of the next attempt's points
+            self._sender.recorder.flush()  # ahead of the next attempt's points
             raise
 
     def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
         original(result)
         self._check_started()
-        if self._outbox is not None:
-            self._task = ray.get_runtime_context().get_task_id()
-            if batches := self._outbox.ride():
+        if self._sender is not None:
+            self._task = transport.current.task_id()
+            if batches := self._sender.ride():
                 carrier.load(result, batches)
                 self._loaded.append(result)
 
@@ -171,8 +174,8 @@ class _Link:
         try:
             return original(*args, **kwargs)
         finally:
-            if self._outbox is not None:
-                self._outbox.flush()  # a pause may follow, and then another actor
+            if self._sender is not None:
+                self._sender.recorder.flush()  # a pause may follow, and then another actor
 
     def _load_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)  # wrapped so that what it calls counts as nested
@@ -191,5 +194,5 @@ class _Link:
             original()
         finally:
             if thread is not None and thread.is_alive():
-                thread.join(_THREAD_PATIENCE)  # for the function's `finally:` blocks
+                thread.join(_limits.FINALLY_PATIENCE)  # for the function's `finally:` blocks
             self._end()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._api import log_dict
+from .._recording.calls import log_dict
 from .._recording.checks import to_scalars
 
 

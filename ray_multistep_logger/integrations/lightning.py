@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from .._api import flush, record_hparams
+from .._recording.calls import flush, record_hparams
+from .._writer.summary_writer import SummaryWriter
 from ._extras import needs_extra
 from ._repeats import WithoutRepeats
-from ._summary_writer import SummaryWriter
 
 with needs_extra("lightning"):
     try:  # the same choice as Ray's own callbacks make

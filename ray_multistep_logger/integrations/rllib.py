@@ -3,16 +3,18 @@
 from functools import partial
 from typing import Any
 
-from .. import _current
-from .._api import flush, log_dict
 from .._delivery.mailbox import Address
-from .._delivery.outbox import Outbox
+from .._delivery.sender import Sender
+from .._recording import router
+from .._recording.calls import flush, log_dict
 from ._extras import needs_extra
 
 with needs_extra("rllib"):
     from ray.rllib.callbacks.callbacks import RLlibCallback
 
 __all__ = ["MultiStepRLlibCallback"]
+
+_sender: Sender | None = None  # in a remote EnvRunner or Learner
 
 
 class MultiStepRLlibCallback(RLlibCallback):
@@ -35,7 +37,7 @@ class MultiStepRLlibCallback(RLlibCallback):
         self._connect(algorithm)
 
     def on_train_result(self, *, algorithm: Any, **kwargs: Any) -> None:
-        if _current.recorder().address != self._address:  # it is final only after `setup()`
+        if router.scope().recorder.address() != self._address:  # it is final only after `setup()`
             self._connect(algorithm)
         elif _has_remote_learners(algorithm):  # they have no hook of their own
             algorithm.learner_group.foreach_learner(lambda learner: flush())
@@ -61,7 +63,7 @@ class MultiStepRLlibCallback(RLlibCallback):
         log_dict({prefix: values}, self._last_step)
 
     def _connect(self, algorithm: Any) -> None:
-        self._address = _current.recorder().address
+        self._address = router.scope().recorder.address()
         if self._address is None:
             return
         groups = {
@@ -91,11 +93,10 @@ def _join_learner(address: Address, learner: Any) -> None:
 
 
 def _join(address: Address, sub_run: str) -> None:
-    outbox = _current.recorder()
-    if isinstance(outbox, Outbox):
-        outbox.redirect(address)
-        outbox.flush()
+    global _sender
+    if _sender is None:
+        _sender = Sender(address, sub_run=sub_run)
+        router.set_run(_sender.recorder)
     else:
-        outbox = Outbox(address, sub_run=sub_run)
-        outbox.start()
-        _current.set_run(outbox)
+        _sender.redirect(address)
+        _sender.recorder.flush()

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._api import record_hparams
+from .._recording.calls import record_hparams
+from .._writer.summary_writer import SummaryWriter
 from ._extras import needs_extra
-from ._summary_writer import SummaryWriter
 
 with needs_extra("sb3"):
     from stable_baselines3.common.logger import Figure, HParam, Image, KVWriter, Video

@@ -3,9 +3,9 @@
 import numbers
 from typing import Any
 
+from .._writer.summary_writer import SummaryWriter
 from ._extras import needs_extra
 from ._repeats import WithoutRepeats
-from ._summary_writer import SummaryWriter
 
 with needs_extra("transformers"):
     from transformers import TrainerCallback

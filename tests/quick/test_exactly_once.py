@@ -4,8 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from ray_multistep_logger._batch import FORMAT, POINT
-from ray_multistep_logger._delivery import ledger, mailbox
+from ray_multistep_logger import _limits
+from ray_multistep_logger._batch import POINT, SCALAR, Batch
 from ray_multistep_logger._delivery.inbox import Inbox
 from ray_multistep_logger._delivery.ledger import Ledger
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
@@ -13,7 +13,7 @@ from ray_multistep_logger._trouble import Trouble
 
 
 def points(steps):
-    return [("", "a", b"".join(POINT.pack(0, step, 0) for step in steps))]
+    return [("", "a", SCALAR, b"".join(POINT.pack(0, step, 0) for step in steps))]
 
 
 class Delivery(RuleBasedStateMachine):
@@ -26,13 +26,13 @@ class Delivery(RuleBasedStateMachine):
         self.results, self.puts, self.answers = [], [], []  # under way, and kept for repeats
 
     def receive(self, packed_batches):
-        for batch in map(self.inbox.unpack, packed_batches):
+        for batch in map(Batch.unpack, packed_batches):
             if self.inbox.admit(batch):
-                self.written += [p[1] for _, _, d in batch.columns for p in POINT.iter_unpack(d)]
+                self.written += [p[1] for *_, d in batch.columns for p in POINT.iter_unpack(d)]
 
     def unconfirmed(self):
         columns = [column for batch in self.ledger.after(0) for column in batch.columns]
-        return {point[1] for _, _, data in columns for point in POINT.iter_unpack(data)}
+        return {point[1] for *_, data in columns for point in POINT.iter_unpack(data)}
 
     @rule(count=st.integers(1, 3))
     def log(self, count):
@@ -55,7 +55,7 @@ class Delivery(RuleBasedStateMachine):
         result = self.results[pick % len(self.results)]
         self.receive(result)
         if result and sender_learns:
-            self.ledger.confirm(self.inbox.unpack(result[-1]).end)
+            self.ledger.confirm(Batch.unpack(result[-1]).end)
 
     @rule()
     def mail(self):
@@ -106,12 +106,12 @@ def test_a_large_column_is_split_between_points():
     sender.add(points(range(200_000)), 1)
     batches = sender.after(0)
     assert len(batches) == 4
-    assert all(batch.size <= ledger.BATCH_SIZE for batch in batches)
-    assert b"".join(batch.columns[0][2] for batch in batches) == points(range(200_000))[0][2]
+    assert all(batch.size <= _limits.BATCH_BYTES for batch in batches)
+    assert b"".join(batch.columns[0][3] for batch in batches) == points(range(200_000))[0][3]
 
 
 def test_a_full_mailbox_takes_a_prefix_and_the_rest_later(monkeypatch):
-    monkeypatch.setattr(mailbox, "MAX_UNDELIVERED", 25)
+    monkeypatch.setattr(_limits, "UNDELIVERED", 25)
     box = MultiStepMailbox()
     envelopes = [(1, 10, "a"), (2, 10, "b"), (3, 10, "c"), (4, 1, "d")]
     assert box.put("sender", envelopes) == (0, 2)
@@ -119,12 +119,3 @@ def test_a_full_mailbox_takes_a_prefix_and_the_rest_later(monkeypatch):
     assert box.put("sender", envelopes) == (0, 4)
     assert box.take({"sender": 2}) == (["c", "d"], 0)
     assert box.put("sender", []) == (2, 4)
-
-
-def test_an_unknown_format_names_both_versions(warned):
-    inbox = Inbox(Trouble())
-    assert inbox.unpack((99, "anything")) is None
-    assert inbox.unpack((99,)) is None
-    [warning] = warned()
-    assert "version 99" in warning
-    assert f"reads version {FORMAT}" in warning

@@ -13,22 +13,26 @@ from pyarrow import fs
 
 import readers
 from helpers import line, run_script, wait_for
-from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
-from ray_multistep_logger._batch import IN_SETUP, POINT
-from ray_multistep_logger._events import local, remote
-from ray_multistep_logger._events.location import Location
-from ray_multistep_logger._events.run import Run, store_for
+from ray_multistep_logger import _limits, flush, log, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._batch import IN_SETUP, POINT, SCALAR
+from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._trouble import Trouble
 from readers import assert_all_readers_show, curves
 
 
 def column(key, steps, value=None):
-    return ("", key, b"".join(POINT.pack(1e9, s, s if value is None else value) for s in steps))
+    return (
+        "",
+        key,
+        SCALAR,
+        b"".join(POINT.pack(1e9, s, s if value is None else value) for s in steps),
+    )
 
 
 def open_run(location, copy=None):
-    store = store_for(location, Trouble())
-    return Run(store, location, copy), store
+    outputs = Outputs(location, Trouble())
+    return outputs.open(location, copy), outputs.store
 
 
 def close(store):
@@ -139,7 +143,7 @@ def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monke
 
     run, store = open_run(Location(str(tmp_path)))
     with monkeypatch.context() as patch:
-        patch.setattr(local, "MAX_UNDELIVERED", 10_000)
+        patch.setattr(_limits, "UNDELIVERED", 10_000)
         patch.setattr(os, "write", full)
         for first in range(0, 1000, 100):
             run.write([column("a", range(first, first + 100))], "sender", 1)
@@ -163,8 +167,8 @@ def test_a_removed_folder_is_made_again(tmp_path, warned):
 
 
 def test_a_remote_store_holds_back_drops_counts_and_recovers(tmp_path, warned, monkeypatch):
-    for name, value in {"PATIENCE": 0.3, "_RETRY_AFTER": 0.01, "MAX_UNDELIVERED": 10_000}.items():
-        monkeypatch.setattr(remote, name, value)
+    for name, value in {"REMOTE_PATIENCE": 0.3, "RETRY_AFTER": 0.01, "UNDELIVERED": 10_000}.items():
+        monkeypatch.setattr(_limits, name, value)
     run, store = open_run(
         Location("run", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
     )
@@ -178,7 +182,7 @@ def test_a_remote_store_holds_back_drops_counts_and_recovers(tmp_path, warned, m
     write(0, 1000)
     (tmp_path / "run").unlink()
     wait_for(lambda: not store.backlog)
-    monkeypatch.setattr(remote, "PATIENCE", 20)
+    monkeypatch.setattr(_limits, "REMOTE_PATIENCE", 20)
     write(1000, 2000)
     close(store)
     assert curves(tmp_path / "run") == {"a": line([*range(200), *range(1000, 2000)])}
@@ -233,8 +237,8 @@ def test_a_wrong_directory_raises(path, error):
 
 
 def test_one_failing_remote_folder_holds_back_no_other(tmp_path, warned, monkeypatch):
-    monkeypatch.setattr(remote, "PATIENCE", 1)
-    monkeypatch.setattr(remote, "_RETRY_AFTER", 0.01)
+    monkeypatch.setattr(_limits, "REMOTE_PATIENCE", 1)
+    monkeypatch.setattr(_limits, "RETRY_AFTER", 0.01)
     (tmp_path / "run").mkdir()
     (tmp_path / "run/bad").touch()
     run, store = open_run(

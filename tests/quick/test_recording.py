@@ -14,8 +14,16 @@ import torch
 
 import readers
 from helpers import line, run_script
-from ray_multistep_logger import flush, log, log_dict, log_histogram, log_series, log_to, testing
-from ray_multistep_logger._recording import recorder
+from ray_multistep_logger import (
+    _limits,
+    flush,
+    log,
+    log_dict,
+    log_histogram,
+    log_series,
+    log_to,
+    testing,
+)
 
 
 @pytest.fixture
@@ -184,7 +192,7 @@ def test_log_series_keeps_call_order_with_log(written, values):
 
 
 def test_too_many_keys_suggests_the_cause(written):
-    log_dict({f"loss {n}": 0 for n in range(recorder.MAX_KEYS - 1)}, 0)
+    log_dict({f"loss {n}": 0 for n in range(_limits.KEYS - 1)}, 0)
     with pytest.raises(ValueError, match=r"'too many' .* 100,000 .* step part of the key"):
         log_dict({"fits": 0, "too many": 0}, 0)
     log("the last place is still free", 0, 0)
@@ -205,7 +213,8 @@ def test_a_step_that_goes_back_is_written_with_one_warning(written, warned):
 def test_outside_a_run_it_checks_warns_once_and_imports_nothing_heavy(tmp_path):
     source = """
         import sys
-        from ray_multistep_logger import _current, flush, log, log_dict, log_series
+        from ray_multistep_logger import flush, log, log_dict, log_series
+        from ray_multistep_logger._recording import router
 
         for step in range(3):
             log("a", 1.0, step)
@@ -216,7 +225,7 @@ def test_outside_a_run_it_checks_warns_once_and_imports_nothing_heavy(tmp_path):
             log("a", "text", 9)
         except TypeError:
             print("raised")
-        assert not _current.open_tracks
+        assert not router.scope().open_tracks
         assert not {"ray", "tensorboardX", "torch", "pandas"} & set(sys.modules)
     """
     output = run_script(tmp_path, source)

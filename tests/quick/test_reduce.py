@@ -4,16 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ray_multistep_logger import MultiStepTrainCallback
-from ray_multistep_logger._batch import POINT
-from ray_multistep_logger._train import reduce
+from ray_multistep_logger import MultiStepTrainCallback, _limits
+from ray_multistep_logger._batch import POINT, SCALAR
 from ray_multistep_logger._train.reduce import Reducer
 from ray_multistep_logger._trouble import Trouble
 
 
 def add(reducer, rank, key, points):
-    reducer.add(rank, [("", key, b"".join(POINT.pack(0, *point) for point in points))])
-    return [(k, p[1], p[2]) for _, k, data in reducer.combine() for p in POINT.iter_unpack(data)]
+    reducer.add(rank, [("", key, SCALAR, b"".join(POINT.pack(0, *point) for point in points))])
+    return [(k, p[1], p[2]) for _, k, _, data in reducer.combine() for p in POINT.iter_unpack(data)]
 
 
 @given(
@@ -67,7 +66,7 @@ def test_a_rule_that_matches_nothing_is_named(warned):
 
 
 def test_a_silent_rank_warns_once_holds_nothing_back_and_bounds_memory(warned, monkeypatch):
-    monkeypatch.setattr(reduce, "MAX_UNDELIVERED", 1000)
+    monkeypatch.setattr(_limits, "UNDELIVERED", 1000)
     reducer = Reducer({"*": "sum"}, 2, Trouble())
     for step in range(200):
         add(reducer, 0, "both", [(step, 1)])

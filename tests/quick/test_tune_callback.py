@@ -17,9 +17,9 @@ from ray.tune.logger import TBXLoggerCallback
 import readers
 from helpers import line
 from ray_multistep_logger import MultiStepLoggerCallback
-from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._batch import POINT, SCALAR
 from ray_multistep_logger._delivery.ledger import Ledger
-from ray_multistep_logger._events.location import Location
+from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._tune import carrier
 from readers import curves
 from tuning import make_trials
@@ -135,7 +135,8 @@ def test_hparams_all_less_credentials(tmp_path):
         "numpy": 0.5,
         "path": "a/b",
     }
-    assert secret.encode() not in readers.event_files(folder)[0].read_bytes()
+    assert readers.events(folder)[1:]
+    assert all(secret.encode() not in event.SerializeToString() for event in readers.events(folder))
 
 
 def test_hparams_none(tmp_path):
@@ -210,7 +211,7 @@ def test_a_key_that_is_logged_and_reported_keeps_its_logged_curve(tmp_path, warn
     ledger, results = Ledger("run"), []
     for first in (0, 5, 10):
         points = b"".join(POINT.pack(0, step, step) for step in range(first, first + 5))
-        ledger.add([("", "loss", points)], 1)
+        ledger.add([("", "loss", SCALAR, points)], 1)
         results.append({"loss": -1, "date": "today"})
         carrier.load(results[-1], [batch.pack() for batch in ledger.after(first)])
     folder = feed(MultiStepLoggerCallback(result_prefix=""), make_trials(tmp_path)[0], results)

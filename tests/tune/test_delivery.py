@@ -291,9 +291,9 @@ def test_eight_threads_while_batches_leave_and_a_forked_child(tmp_path):
 
 def test_more_than_a_buffer_holds_in_one_step_is_not_dropped(tmp_path, warned):
     def train(config):
-        from ray_multistep_logger._delivery import outbox
+        from ray_multistep_logger import _limits
 
-        outbox.MAX_UNDELIVERED = 10 << 20
+        _limits.UNDELIVERED = 10 << 20
         log_series("a", np.ones(1_000_000), range(1_000_000))
         for step in range(1_000_000, 2_000_000):
             log("a", 1.0, step)

@@ -235,12 +235,12 @@ def test_a_forgotten_callback_warns_once_and_keeps_nothing(tmp_path):
             log("a", 0, 0)
 
         def step(self):
-            from ray_multistep_logger import _current
+            from ray_multistep_logger._recording import router
 
             for step in range(1, 1000):
                 log("a", step, self.iteration * 1000 + step)
             threads = [t.name for t in threading.enumerate() if "multistep" in t.name]
-            return {"held": len(_current.recorder().open_tracks) + len(threads)}
+            return {"held": len(router.scope().open_tracks) + len(threads)}
 
     folder = run(Model, tmp_path, callbacks=[], stop={"training_iteration": 2})
     [warning] = (tmp_path / "warnings").read_text().splitlines()

@@ -9,56 +9,23 @@ from ray import tune
 
 import readers
 from helpers import kill_mailbox, line, mailboxes, save_warnings, wait_for
-from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_series, read_scalars
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    _limits,
+    flush,
+    log,
+    log_series,
+    read_scalars,
+)
 from ray_multistep_logger._delivery import collector
-from ray_multistep_logger._events import remote
 from readers import curves
 from tuning import run, staging_folder
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-@pytest.fixture
-def no_mailbox(monkeypatch):
-    monkeypatch.setattr(collector.Collector, "_create", lambda self: False)
-
-
-def test_with_no_mailbox_points_still_ride_in_results(tmp_path, no_mailbox):
-    def train(config):
-        assert mailboxes() == []
-        for step in range(3):
-            log("a", step, step)
-            tune.report({"score": step})
-
-    assert curves(run(train, tmp_path)) == {"a": line(range(3))}
-
-
-def test_a_full_buffer_drops_the_newest_and_the_driver_counts_them(tmp_path, no_mailbox, warned):
-    def train(config):
-        from ray_multistep_logger._delivery import outbox
-
-        outbox.MAX_UNDELIVERED, outbox.PATIENCE = 10 << 20, 0.2
-        save_warnings(tmp_path / "warnings")
-        for first in range(0, 2_000_000, 500_000):
-            log_series("a", [1.0] * 500_000, range(first, first + 500_000))
-        tune.report({"score": 1})
-        log("later", 1, 1)
-        tune.report({"score": 1})
-
-    frame = read_scalars(run(train, tmp_path), keys=["a", "later"])
-    kept = frame[frame["key"] == "a"]["step"]
-    assert 400_000 < len(kept) <= (10 << 20) / 20
-    assert list(kept) == list(range(len(kept)))
-    assert list(frame[frame["key"] == "later"]["step"]) == [1]
-    [count] = warned()
-    assert f"{2_000_000 - len(kept):,} points were dropped" in count
-    [warning] = (tmp_path / "warnings").read_text().splitlines()
-    assert "nothing is taking" in warning
-
-
 def test_a_killed_mailbox_is_replaced(tmp_path, warned):
     def train(config):
-        save_warnings(tmp_path / "warnings")
         for step in range(3):
             log("a", step, step)
             flush()
@@ -73,16 +40,14 @@ def test_a_killed_mailbox_is_replaced(tmp_path, warned):
     wait_for(lambda: not mailboxes())
 
 
-@pytest.mark.parametrize(("stopped", "hparams"), [(False, "searched"), (True, "none")])
-def test_a_mailbox_killed_after_the_last_poll_is_replaced(tmp_path, monkeypatch, stopped, hparams):
+def test_a_mailbox_killed_as_a_stopper_ends_the_run_is_replaced(tmp_path, monkeypatch, warned):
     monkeypatch.setattr(collector.Collector, "poll", lambda self: None)
 
     def train(config):
         try:
             kill_mailbox()
-            if stopped:
-                tune.report({"score": 1})
-                tune.report({"score": 2})
+            tune.report({"score": 1})
+            tune.report({"score": 2})
         finally:
             log("a", 0, 0)
 
@@ -96,16 +61,19 @@ def test_a_mailbox_killed_after_the_last_poll_is_replaced(tmp_path, monkeypatch,
         def stop_all(self):
             return self.reported
 
-    callbacks = [MultiStepLoggerCallback(live_interval=None, hparams=hparams)]
-    folder = run(train, tmp_path, callbacks=callbacks, stop=Everything() if stopped else None)
+    callbacks = [MultiStepLoggerCallback(live_interval=None)]
+    folder = run(train, tmp_path, callbacks=callbacks, stop=Everything())
     assert curves(folder) == {"a": [(0, 0)]}
+    [warning] = warned()
+    assert "mailbox actor died" in warning
 
 
 def test_a_frozen_mailbox_hangs_nobody(tmp_path):
     def train(config):
-        from ray_multistep_logger._delivery import courier, outbox
+        from ray_multistep_logger import _limits
 
-        courier.PATIENCE = outbox.PATIENCE = 0.5
+        _limits.SEND_PATIENCE = 0.5
+        save_warnings(tmp_path / "warnings")
         mailbox = ray.get_actor(*mailboxes())
         pid = ray.get(mailbox.__ray_call__.remote(lambda _: os.getpid()))
         os.kill(pid, signal.SIGSTOP)
@@ -118,6 +86,8 @@ def test_a_frozen_mailbox_hangs_nobody(tmp_path):
             os.kill(pid, signal.SIGCONT)
 
     assert curves(run(train, tmp_path)) == {"a": line(range(20))}
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "cannot reach the mailbox" in warning
 
 
 def test_storage_path_on_s3(tmp_path, s3):
@@ -148,7 +118,7 @@ def test_log_dir_on_s3_is_live(tmp_path, s3, monkeypatch):
         wait_for(arrived)
         log("a", 1, 1)
 
-    monkeypatch.setattr(remote, "UPLOAD_EVERY", 0.3)
+    monkeypatch.setattr(_limits, "UPLOAD_EVERY", 0.3)
     folder = run(train, tmp_path / "storage", callbacks=[MultiStepLoggerCallback(log_dir=uri)])
     copy = s3.download(f"logs/{folder.name}", tmp_path / "copy")
     readers.assert_all_readers_show(copy, {"a": line([0, 1])})
@@ -161,7 +131,7 @@ def test_unreachable_log_dir_warns_and_counts(tmp_path, s3, monkeypatch, warned)
 
     callback = MultiStepLoggerCallback(log_dir=s3.uri("logs"), hparams="none")
     s3.process.kill()
-    monkeypatch.setattr(remote, "PATIENCE", 1)
+    monkeypatch.setattr(_limits, "REMOTE_PATIENCE", 1)
     run(train, tmp_path, callbacks=[callback])
     [trouble, count] = warned()
     assert "cannot write to bucket/logs/" in trouble

@@ -3,8 +3,8 @@
 import logging
 import threading
 
-from .._api import log_dict, log_text
 from .._trouble import LOGGER
+from .calls import log_dict, log_text
 
 _TEXT_KEY = "logs"
 

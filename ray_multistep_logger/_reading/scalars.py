@@ -11,14 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from pyarrow.fs import FileSelector, FileType
 
-from . import _ray_compat
-from ._batch import join
-from ._events.location import Location, absolute
-from ._events.reader import Scalars
-from ._recording.checks import describe
-from ._trouble import warn
-
-_READ_AHEAD = 4 << 20  # each read of a remote file is a request
+from .. import _limits, _ray_compat
+from .._batch import join
+from .._events.reader import Scalars
+from .._recording.checks import describe
+from .._storage.location import Location, absolute
+from .._trouble import warn
 
 
 def read_scalars(
@@ -45,7 +43,7 @@ def read_scalars(
         for folder, files in _event_files(root).items():
             scalars = Scalars()
             for file in files:
-                with root.filesystem().open_input_stream(file, None, _READ_AHEAD) as source:
+                with root.filesystem().open_input_stream(file, None, _limits.READ_AHEAD) as source:
                     scalars.read(source, file)
             found.update(scalars.keys)
             frames.append(_frame(join(name, folder) or ".", scalars, wanted, include_superseded))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._api import record_item
-from .._batch import join
+from .._batch import ROW
 from .._events import hparams, summaries
-from .._events.location import absolute
 from .._recording import checks
+from .._recording.calls import record_item
+from .._storage.location import absolute
 from .._trouble import warn_once
-from ._writer_target import Target, sub_run_name
+from .target import Target, sub_run_name
 
 _NOT_CARRIED = {
     "add_custom_scalars",
@@ -241,8 +241,8 @@ class SummaryWriter:
         row = sub_run_name(name or run_name or str(time.time()))
         self._add_scalars({row: checks.to_scalars(metric_dict)}, "hparams", global_step, None)
         start, end = hparams.start(hparams.flatten(hparam_dict)), hparams.end(failed=False)
-        self._add_item(hparams.START, "hparams", dict(hparam_dict), 0, None, lambda: start, row)
-        self._add_item(hparams.END, "hparams", None, 0, None, lambda: end, row)
+        self._add_item(hparams.START, ROW, dict(hparam_dict), 0, None, lambda: start, row)
+        self._add_item(hparams.END, ROW, None, 0, None, lambda: end, row)
 
     def flush(self) -> None:
         if self._target:
@@ -257,9 +257,9 @@ class SummaryWriter:
     ) -> None:
         step, now = _when(key, step, walltime)
         if self._target:
-            recorder, sub_run = self._target.find()
+            scope = self._target.find()
             for folder, values in runs.items():
-                recorder.scalars(join(sub_run, folder), values, step, now)
+                scope.child(folder).scalars(values, step, now)
 
     def _add_array(
         self,
@@ -287,9 +287,8 @@ class SummaryWriter:
     ) -> None:
         step, now = _when(key, step, walltime)
         if self._target:
-            recorder, sub_run = self._target.find()
-            sub_run = join(sub_run, folder)
-            record_item(key, kind, value, step, encode, recorder=recorder, sub_run=sub_run, now=now)
+            scope = self._target.find().child(folder)
+            record_item(key, kind, value, step, encode, scope=scope, now=now)
 
 
 def _when(key: str, step: Any, walltime: float | None) -> tuple[int, float]:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from time import time
 from typing import Any
 
-from . import _current
-from ._batch import POINT
-from ._events import hparams, summaries
-from ._recording import checks
-from ._recording.recorder import Recorder
+from .._batch import POINT, ROW
+from .._events import hparams, summaries
+from . import checks, router
+from .scope import Scope
 
 _pack = POINT.pack
 
@@ -24,7 +23,7 @@ def log(key: str, value: Any, step: Any) -> None:
     Raises `TypeError` or `ValueError` for a wrong argument, and never for trouble with delivery.
     """
     try:
-        track = _current.open_tracks[key]
+        track = router.open_tracks[key]
         if type(value) is not float:
             value = checks.to_value(key, value)
         if type(step) is int and step > track.last_step:
@@ -35,7 +34,7 @@ def log(key: str, value: Any, step: Any) -> None:
         pass  # a new key, or something wrong, which the checks below will name
     key = checks.to_key(key)
     values, step = {key: checks.to_value(key, value)}, checks.to_step(key, step)
-    _current.recorder().scalars("", values, step, time())
+    router.scope().scalars(values, step, time())
 
 
 def log_dict(values: Mapping[str, Any], step: Any) -> None:
@@ -46,7 +45,7 @@ def log_dict(values: Mapping[str, Any], step: Any) -> None:
     scalars = checks.to_scalars(values)
     step = checks.to_step(next(iter(scalars), ""), step)
     if scalars:
-        _current.recorder().scalars("", scalars, step, time())
+        router.scope().scalars(scalars, step, time())
 
 
 def log_series(key: str, values: Any, steps: Any) -> None:
@@ -57,7 +56,7 @@ def log_series(key: str, values: Any, steps: Any) -> None:
     key = checks.to_key(key)
     values, steps = checks.to_series(key, values, steps)
     if len(steps):
-        _current.recorder().series(key, values, steps, time())
+        router.scope().series(key, values, steps, time())
 
 
 def log_histogram(key: str, value: Any, step: Any) -> None:
@@ -88,13 +87,13 @@ def log_text(key: str, value: str, step: Any, *, markdown: bool = False) -> None
 
 def flush() -> None:
     """Send everything logged so far, waiting a few seconds at most. Never reports to Ray."""
-    _current.recorder().flush()
+    router.scope().recorder.flush()
 
 
 def record_hparams(values: Mapping[str, Any]) -> None:
     """Give the run itself a row in the HParams tab, unless Tune's callback does."""
     summary = hparams.start(hparams.flatten(values))
-    record_item(hparams.START, "hparams", dict(values), 0, lambda: summary)
+    record_item(hparams.START, ROW, dict(values), 0, lambda: summary)
 
 
 def record_item(
@@ -104,8 +103,7 @@ def record_item(
     step: Any,
     encode: Callable[[], bytes | None],
     *,
-    recorder: Recorder | None = None,
-    sub_run: str = "",
+    scope: Scope | None = None,
     now: float | None = None,
 ) -> None:
     """Record anything but a scalar. `encode` gives None if it has warned that it cannot."""
@@ -117,4 +115,4 @@ def record_item(
         raise ValueError(f"key {key!r}: cannot be logged as {kind}: {error}") from error
     if summary is not None:
         checks.check_size(key, summary)
-        (recorder or _current.recorder()).item(sub_run, key, kind, value, summary, step, now)
+        (scope or router.scope()).item(key, kind, value, summary, step, now)

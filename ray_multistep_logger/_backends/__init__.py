@@ -1,0 +1,1 @@
+"""What a journal writes to."""

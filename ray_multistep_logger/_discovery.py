@@ -1,0 +1,30 @@
+"""The callbacks tell a process of its run, unless they were forgotten or `setup()` is running."""
+
+import multiprocessing
+import sys
+
+from . import _ray_compat
+from ._recording import router
+from ._recording.recorder import Recorder
+
+_NO_TRAIN_CALLBACK = (
+    "this Train worker logs points, but its run has no MultiStepTrainCallback, so nothing is "
+    "kept. Pass callbacks=[MultiStepTrainCallback()] to ray.train.RunConfig."
+)
+_TRAIN_V1 = (
+    "points logged in a Ray Train v1 worker are not kept. Set RAY_TRAIN_V2_ENABLED=1, and pass "
+    "callbacks=[MultiStepTrainCallback()] to ray.train.RunConfig."
+)
+
+
+def find_run() -> None:
+    if "ray" not in sys.modules or multiprocessing.parent_process():
+        return  # a forked child sees its parent's Trainable
+    if trainable := _ray_compat.live_trainable():
+        from ._tune.trial import discover
+
+        discover(trainable)
+    elif _ray_compat.train_rank() is not None:
+        router.set_run(Recorder(None, reason=_NO_TRAIN_CALLBACK))
+    elif _ray_compat.is_train_v1_worker():
+        router.set_run(Recorder(None, reason=_TRAIN_V1))

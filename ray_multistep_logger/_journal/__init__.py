@@ -1,0 +1,1 @@
+"""What each point means for its curve. No Ray, no protobuf."""

@@ -1,0 +1,102 @@
+"""Every size and every wait, with its reason. Sizes are bytes, and waits are seconds."""
+
+# What a call may be given.
+
+KEY_BYTES = 1024
+"""A key is repeated in each of its records."""
+
+KEYS = 100_000
+"""In one recorder. More than this is nearly always a step that has slipped into a key."""
+
+NESTING = 32
+"""Of mappings and lists. It also ends the walk through one that holds itself."""
+
+ITEM_BYTES = 64 << 20
+"""One encoded image, text or other item. Several must fit in `UNDELIVERED`."""
+
+CONFIG_TEXT = 1000
+"""Characters of one config value that are shown."""
+
+FOLDER_NAME_BYTES = 255
+"""What common file systems allow."""
+
+# A training process.
+
+LIVE_INTERVAL = 5.0
+"""The callbacks' default: as often as TensorBoard looks for new points."""
+
+LOCAL_LIVE_INTERVAL = 2.0
+"""For `log_to` and a writer outside Ray, where a write costs no call to an actor."""
+
+TICK = 0.2
+"""How often a recorder's thread measures its buffer. `log` is too quick to count bytes."""
+
+SEND_EARLY = 8 << 20
+"""Points leave at this size without waiting for a result or the live interval."""
+
+FLUSH_PATIENCE = 60.0
+"""The longest that a call waits for its recorder's thread, whose own waits are all shorter."""
+
+EAGER_IN_SETUP = 100
+"""Calls in `setup()` that are sent at once: if it raises, Ray ends the process with no hook."""
+
+GUESTS = 32
+"""Runs that one task or actor process stays connected to. Each takes a thread."""
+
+# Delivery.
+
+UNDELIVERED = 256 << 20
+"""What one outbox, mailbox, reducer or store holds while the next in line takes nothing."""
+
+BATCH_BYTES = 1 << 20
+"""Small enough that nobody has to take much at once, and large enough to encode in bulk."""
+
+TRANSFER_BYTES = 4 << 20
+"""About how much goes into or out of the mailbox in one call."""
+
+RIDE_BUDGET = 16 << 20
+"""Tune holds on to every result of an attempt, and so to all that rode in them."""
+
+SMALL_RIDE = 1 << 10
+"""No more than a result's own fields, so it rides even past the budget."""
+
+SEND_PATIENCE = 5.0
+"""For the mailbox to answer a sender. It covers the making of a new one, should it have died."""
+
+SEND_PAUSE = 0.05
+"""Between a sender's tries."""
+
+COLLECT_EVERY = 0.1
+"""How often the mailbox is emptied: as often as Tune's loop turns when idle."""
+
+COLLECT_PATIENCE = 10.0
+"""For the mailbox to answer the receiver, which includes the start of its process."""
+
+NAME_PATIENCE = 1.0
+"""For Ray to free a dead mailbox's name."""
+
+FINALLY_PATIENCE = 5.0
+"""For a stopped function's `finally:` blocks, which Ray does not wait for."""
+
+# Storage.
+
+UPLOAD_EVERY = 30.0
+"""Each upload is a request that is paid for."""
+
+UPLOAD_BYTES = 8 << 20
+"""This much is written without waiting for more."""
+
+LOCAL_PATIENCE = 10.0
+REMOTE_PATIENCE = 20.0
+"""How long anybody waits for a disk, or another store, that is getting nowhere."""
+
+RETRY_AFTER = 1.0
+"""Between tries of a write that failed."""
+
+# Reading.
+
+READ_BLOCK = 64 << 10
+"""Parsed at a time."""
+
+READ_AHEAD = 4 << 20
+"""Each read of a remote file is a request."""

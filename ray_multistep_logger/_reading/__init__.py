@@ -1,0 +1,1 @@
+"""Stored curves, read back."""

@@ -1,0 +1,62 @@
+"""The one thread that moves a recorder's points on.
+
+Callers only queue a job and wait for it. They hold no lock meanwhile, so a signal handler can do
+the same at any moment, and Ctrl-C, which only the main thread gets, cannot tear a job apart.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from .._trouble import warn_once
+
+Job = Callable[[], object]
+
+
+class Pump:
+    def __init__(self, tick: Job, period: Callable[[], float]) -> None:
+        self._tick = tick
+        self._period = period
+        self._jobs: SimpleQueue[tuple[Job, threading.Lock] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="multistep-pump", daemon=True)
+        self._thread.start()
+
+    def call(self, job: Job, patience: float) -> bool:
+        """Tell whether the job was done in time. If not, it will be later."""
+        done = threading.Lock()
+        done.acquire()
+        self._jobs.put((job, done))
+        return self._is_caller() or done.acquire(timeout=patience)
+
+    def stop(self, last_job: Job, patience: float) -> None:
+        self.call(last_job, 0)
+        self._jobs.put(None)
+        if not self._is_caller():
+            self._thread.join(patience)
+
+    def _is_caller(self) -> bool:
+        """A finalizer or a logging handler can run in our own thread."""
+        return threading.get_ident() == self._thread.ident
+
+    def _run(self) -> None:
+        tick_at = time.monotonic() + self._period()
+        while True:
+            with suppress(Empty):
+                if (queued := self._jobs.get(timeout=max(0, tick_at - time.monotonic()))) is None:
+                    return
+                _contained(queued[0])
+                queued[1].release()
+            if time.monotonic() >= tick_at:
+                _contained(self._tick)
+                tick_at = time.monotonic() + self._period()
+
+
+def _contained(job: Job) -> None:
+    try:
+        job()
+    except Exception as error:  # with this thread gone, every later point would be lost
+        warn_once(
+            ("pump", type(error).__name__), f"passing points on failed, and will go on: {error!r}"
+        )

@@ -1,0 +1,1 @@
+"""The writing side of a run, put together for Tune, Train and `log_to`."""

@@ -1,0 +1,1 @@
+"""Bytes to disks and object stores, whatever they mean."""

@@ -1,0 +1,161 @@
+"""Ray's part in delivery, played in memory, around the real callbacks and Ray's own Trainable."""
+
+import copy
+import pickle
+import random
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+from pyarrow.fs import LocalFileSystem
+
+from ray_multistep_logger import MultiStepLoggerCallback, _limits
+from ray_multistep_logger._delivery import transport
+from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
+from ray_multistep_logger._recording import router
+from ray_multistep_logger._tune import trial as link
+from tuning import make_trials
+
+
+def copied(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+class Network:
+    """A transport. With `faults` above 0 it delays, repeats and loses that share of the calls."""
+
+    def __init__(self, monkeypatch):
+        self.faults, self.frozen, self.down = 0, False, False
+        self.random = random.Random(0)
+        self.mailboxes, self.calls, self.waits, self.task = {}, [], [], 0
+        self._lock = threading.RLock()
+        monkeypatch.setattr(transport, "current", self)
+        for name, seconds in [("SEND_PATIENCE", 0.1), ("SEND_PAUSE", 0.002), ("COLLECT_EVERY", 0)]:
+            monkeypatch.setattr(_limits, name, seconds)
+        monkeypatch.setattr(_limits, "NAME_PATIENCE", 0)
+        monkeypatch.setattr(router, "_run", router.OUTSIDE)
+        monkeypatch.setattr(link, "_link", None)
+
+    def create(self, name):
+        if self.down or name in self.mailboxes:
+            return None
+        return self.mailboxes.setdefault(name, MultiStepMailbox())
+
+    def find(self, name):
+        return self.mailboxes.get(name)
+
+    def exists(self, name):
+        return name in self.mailboxes
+
+    def kill(self, mailbox=None):
+        self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
+
+    def task_id(self):
+        return self.task
+
+    def call(self, mailbox, method, *args):
+        self.calls.append(method)
+        ticket = SimpleNamespace(mailbox=mailbox, method=method, args=copied(args), answer=[])
+        if not self.frozen and not self._fault():
+            self._run(ticket)
+        return ticket
+
+    def result(self, ticket, timeout):
+        if not isinstance(ticket, SimpleNamespace):
+            return ticket[0]  # a greeting's answer
+        if ticket.mailbox not in self.mailboxes.values():
+            raise ConnectionError("ActorDiedError")
+        if self.frozen or (timeout <= 0 and self._fault()):
+            self.waits.append(timeout)
+            threading.Event().wait(max(0, timeout))
+            raise TimeoutError
+        if not ticket.answer:
+            self._run(ticket)
+        if self._fault():
+            raise ConnectionError("ActorUnavailableError")
+        return copied(ticket.answer[0])
+
+    def _fault(self):
+        return self.random.random() < self.faults
+
+    def _run(self, ticket):
+        with self._lock:
+            for _ in range(1 + (ticket.method == "put" and self._fault())):
+                ticket.answer = [getattr(ticket.mailbox, ticket.method)(*ticket.args)]
+
+
+class Tune:
+    """Calls a class Trainable and the callback in the order that Tune does, one trial at a time."""
+
+    def __init__(self, network, folder, trials=1, config=None, **options):
+        self.network = network
+        self.callback = MultiStepLoggerCallback(**{"live_interval": None} | options)
+        self.trials = make_trials(Path(folder), trials, config=config or {})
+        self.trial, self.actor = self.trials[0], None
+        self.folder = Path(self.trial.path)
+        self.callback.setup()
+        self.poll()
+
+    def start(self, kind, trial=None):
+        self.trial = trial = trial or self.trial
+        link._link = None  # a new process
+        router.set_run(router.OUTSIDE)
+        self.actor = type(kind.__name__, (kind,), {})(
+            trial.config, storage=copy.copy(trial.storage)
+        )
+        call = SimpleNamespace(remote=lambda function, *args: [function(self.actor, *copied(args))])
+        trial.temporary_state.ray_actor = SimpleNamespace(__ray_call__=call)
+        trial.status = trial.RUNNING
+        self._hook("on_trial_start")
+        if saved := trial.latest_checkpoint_result:
+            self._task("restore", saved)
+        self.poll()
+
+    def step(self, *, discard=False):
+        result = copied(self._task("train")) | {"trial_id": self.trial.trial_id}
+        if not discard:
+            self._hook("on_trial_result", result=result)
+            self.trial.run_metadata.last_result = result
+        self.poll()
+
+    def save(self):
+        saved = self._task("save")
+        saved.metrics["trial_id"] = self.trial.trial_id
+        self._hook("on_checkpoint", checkpoint=saved.checkpoint)
+        self.trial.on_checkpoint(saved)
+        self.poll()
+
+    def kill(self):
+        """The worker dies."""
+        router.scope().recorder.abandon()
+        self.trial.status = self.trial.PENDING
+
+    def finish(self):
+        self.trial.status = self.trial.TERMINATED
+        self._hook("on_trial_complete")
+        self._task("stop")
+
+    def end(self):
+        self.callback.on_experiment_end(self.trials)
+        router.set_run(router.OUTSIDE)
+
+    def poll(self):
+        self.callback.on_step_end(0, self.trials)
+
+    def _task(self, method, *args):
+        self.network.task += 1
+        return getattr(self.actor, method)(*args)
+
+    def _hook(self, name, **more):
+        getattr(self.callback, name)(iteration=0, trials=self.trials, trial=self.trial, **more)
+
+
+def train_context(folder):
+    """What Train gives `after_controller_start`."""
+    storage = SimpleNamespace(
+        storage_filesystem=LocalFileSystem(),
+        experiment_fs_path=str(folder),
+        checkpoint_manager_snapshot_path=f"{folder}/checkpoint_manager_snapshot.json",
+    )
+    config = SimpleNamespace(storage_context=storage, name=Path(folder).name, callbacks=[])
+    return SimpleNamespace(run_config=config, train_loop_config=None)

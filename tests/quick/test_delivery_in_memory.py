@@ -1,0 +1,183 @@
+"""A trial's link, the outbox, the courier and Train's controller, with no cluster."""
+
+import sys
+import time
+
+import pytest
+from ray import tune
+
+import ray_multistep_logger
+from helpers import line
+from in_memory import Tune, train_context
+from ray_multistep_logger import flush, log, log_series, read_scalars
+from ray_multistep_logger._delivery.receiver import Receiver
+from ray_multistep_logger._delivery.sender import Sender
+from ray_multistep_logger._train.controller import Controller, Options
+from ray_multistep_logger._trouble import Trouble
+from readers import curves
+
+
+class Counting(tune.Trainable):
+    """Each step logs three points, and flushes after the first."""
+
+    def step(self):
+        for batch in range(3):
+            log("a", self.iteration * 3 + batch, self.iteration * 3 + batch)
+            if not batch:
+                flush()
+        return {}
+
+
+def stored_steps(folder, key="a"):
+    return list(read_scalars(folder, keys=key, include_superseded=True)["step"])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_network_that_delays_repeats_and_loses(tmp_path, network, seed):
+    network.random.seed(seed)
+    run = Tune(network, tmp_path)
+    run.start(Counting)
+    network.faults = 0.3
+    for _ in range(20):
+        run.step()
+    network.faults = 0
+    run.step(discard=True)
+    run.finish()
+    run.end()
+    assert stored_steps(run.folder) == list(range(63))
+
+
+def test_with_no_mailbox_points_ride_and_flush_waits_and_warns_once(tmp_path, network, warned):
+    network.down = True
+    run = Tune(network, tmp_path)
+    run.start(Counting)
+    for _ in range(3):
+        run.step()
+    run.finish()
+    run.end()
+    assert curves(run.folder) == {"a": line(range(9))}
+    assert network.calls == []
+    [warning] = warned()
+    assert "cannot reach the mailbox" in warning
+
+
+def test_a_frozen_mailbox_is_waited_for_once_by_each_side(tmp_path, network, warned, limits):
+    limits(COLLECT_PATIENCE=0.1)
+    run = Tune(network, tmp_path)
+    run.start(Counting)
+    network.frozen = True
+    for _ in range(20):
+        run.step()
+    run.finish()
+    run.end()
+    assert curves(run.folder) == {"a": line(range(60))}
+    assert sum(wait for wait in network.waits if wait > 0) <= 0.2
+    from_worker, from_driver = warned()
+    assert "cannot reach the mailbox" in from_worker
+    assert "has not answered" in from_driver
+
+
+def test_a_full_buffer_drops_the_newest_and_the_driver_counts(tmp_path, network, warned, limits):
+    class Heavy(tune.Trainable):
+        def step(self):
+            for first in range(0, 20_000 * (not self.iteration), 5000):
+                log_series("a", [1.0] * 5000, range(first, first + 5000))
+            log("later", 1, self.iteration)
+            return {}
+
+    limits(UNDELIVERED=110_000, SEND_EARLY=50_000, BATCH_BYTES=10_000)
+    network.down = True
+    run = Tune(network, tmp_path)
+    run.start(Heavy)
+    run.step()
+    run.step()
+    run.finish()
+    run.end()
+    kept = stored_steps(run.folder)
+    assert 4000 < len(kept) <= 110_000 / 20
+    assert kept == list(range(len(kept)))
+    assert stored_steps(run.folder, "later") == [0, 1]
+    from_worker, count = warned()
+    assert "nothing is taking" in from_worker
+    assert f"{20_000 - len(kept):,} points were dropped" in count
+
+
+@pytest.mark.parametrize("hparams", ["searched", "none"])
+def test_a_mailbox_killed_after_the_last_poll_is_replaced(tmp_path, network, warned, hparams):
+    class Late(Counting):
+        def cleanup(self):
+            log("a", 3, 3)
+
+    run = Tune(network, tmp_path, hparams=hparams)
+    run.start(Late)
+    run.step()
+    network.kill()
+    run.finish()
+    run.end()
+    assert curves(run.folder) == {"a": line(range(4))}
+    [warning] = warned()
+    assert "mailbox actor died" in warning
+
+
+def test_a_worker_that_ends_with_no_mailbox_says_how_much_is_lost(tmp_path, network, warned):
+    class Late(tune.Trainable):
+        def cleanup(self):
+            log_series("a", range(7), range(7))
+
+    network.down = True
+    run = Tune(network, tmp_path)
+    run.start(Late)
+    started = time.monotonic()
+    run.finish()
+    assert time.monotonic() - started >= 0.1  # it gave the driver time to make a new one
+    run.end()
+    [warning] = warned()
+    assert "up to 7 points were dropped" in warning
+
+
+@pytest.mark.parametrize(("release", "said"), [(None, "no ray_multi"), ("9.9", "release 9.9")])
+def test_a_worker_without_our_release_is_named(
+    tmp_path, network, warned, monkeypatch, release, said
+):
+    run = Tune(network, tmp_path, trials=2)
+    monkeypatch.setattr(ray_multistep_logger, "__version__", release)
+    if release is None:
+        monkeypatch.setitem(sys.modules, "ray_multistep_logger", None)
+    for trial in run.trials:
+        run.start(tune.Trainable, trial)
+        run.kill()
+    run.end()
+    [warning] = warned()
+    assert f"a worker has {said}" in warning
+
+
+def test_batches_of_another_release_are_dropped_with_the_same_message(network, warned):
+    receiver = Receiver("place", pytest.fail, Trouble())
+    receiver.check_release("0.0.1")
+    receiver.receive(("0.0.1", "anything"))
+    [warning] = warned()
+    assert (
+        f"release 0.0.1, and this process has release {ray_multistep_logger.__version__}" in warning
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_trains_controller_over_a_bad_network_and_a_restart(tmp_path, network, seed):
+    network.random.seed(seed)
+    controller = Controller(Options(reduce={"a": "sum"}), train_context(tmp_path), None)
+    for attempt, steps in [(1, range(30)), (2, range(20, 40))]:
+        address = controller.start_attempt(2)
+        ranks = [Sender(address._replace(run=f"rank_{rank}")) for rank in range(2)]
+        for step in steps:
+            network.faults = 0.2 if step < steps[-1] else 0
+            for rank in ranks:
+                rank.recorder.root.scalars({"a": attempt}, step, 0.0)
+                rank.recorder.flush()
+            controller.poll()
+        for rank in ranks:
+            rank.close()
+    controller.close(finished=True)
+    for run, ranks in [("rank_0", 1), ("rank_1", 1), ("all_ranks", 2)]:
+        expected = [(step, ranks * (1 if step < 20 else 2)) for step in range(40)]
+        assert curves(tmp_path / "tensorboard" / run) == {"a": expected}
+        assert len(stored_steps(tmp_path / "tensorboard" / run)) == 50
