@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _limits
 from ._version import __version__
 
 POINT = struct.Struct("<dqf")
@@ -73,7 +74,7 @@ def count_points(column: Column) -> int:
 
 def count_bytes(column: Column) -> int:
     _, key, kind, data = column
-    return len(key) + len(data if kind == SCALAR else data[2])
+    return _limits.OVERHEAD + len(key) + len(data if kind == SCALAR else data[2])
 
 
 def join(*folders: str) -> str:

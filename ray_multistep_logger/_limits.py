@@ -14,6 +14,15 @@ NESTING = 32
 ITEM_BYTES = 64 << 20
 """One encoded image, text or other item. Several must fit in `UNDELIVERED`."""
 
+ELEMENTS = 50_000_000
+"""Numbers that we would have to build: from a range, nested lists or a broadcast array."""
+
+MEDIA_ELEMENTS = 1 << 27
+"""Numbers in one image, video or sound. Encoding makes several float copies of them."""
+
+CONFIG_VALUES = 10_000
+"""In one config or report. A mapping that holds another many times over can stand for billions."""
+
 CONFIG_TEXT = 1000
 """Characters of one config value that are shown."""
 
@@ -40,6 +49,9 @@ FLUSH_PATIENCE = 60.0
 EAGER_IN_SETUP = 100
 """Calls in `setup()` that are sent at once: if it raises, Ray ends the process with no hook."""
 
+EAGER_IN_CHILD = 100
+"""A writer's calls that are stored at once in a child process, which its pool may kill."""
+
 GUESTS = 32
 """Runs that one task or actor process stays connected to. Each takes a thread."""
 
@@ -47,6 +59,9 @@ GUESTS = 32
 
 UNDELIVERED = 256 << 20
 """What one outbox, mailbox, reducer or store holds while the next in line takes nothing."""
+
+OVERHEAD = 256
+"""What Python's objects add to each column, batch or part that is held. Limits count it too."""
 
 BATCH_BYTES = 1 << 20
 """Small enough that nobody has to take much at once, and large enough to encode in bulk."""
@@ -57,7 +72,7 @@ TRANSFER_BYTES = 4 << 20
 RIDE_BUDGET = 16 << 20
 """Tune holds on to every result of an attempt, and so to all that rode in them."""
 
-SMALL_RIDE = 1 << 10
+SMALL_RIDE = 2 << 10
 """No more than a result's own fields, so it rides even past the budget."""
 
 SEND_PATIENCE = 5.0
@@ -75,10 +90,24 @@ COLLECT_PATIENCE = 10.0
 NAME_PATIENCE = 1.0
 """For Ray to free a dead mailbox's name."""
 
+TUNE_SHUTDOWN = 9.0
+TRAIN_SHUTDOWN = 4.0
+"""All our waits as a worker ends, added up. Ray gives a trial 10 seconds, and a Train worker 5."""
+
 FINALLY_PATIENCE = 5.0
 """For a stopped function's `finally:` blocks, which Ray does not wait for."""
 
 # Storage.
+
+WRITE_EVERY = 0.2
+"""To a disk: soon enough to be live, and late enough to join a busy trial's results."""
+
+LOCAL_THREADS = 8
+REMOTE_THREADS = 32
+"""Writes at one time. Requests mostly wait, and a few hung folders must not stop the others."""
+
+REWRITE_BYTES = 1 << 20
+"""An object up to this size is put again with more in it. After that, a new one is begun."""
 
 UPLOAD_EVERY = 30.0
 """Each upload is a request that is paid for."""
@@ -92,6 +121,9 @@ REMOTE_PATIENCE = 20.0
 
 RETRY_AFTER = 1.0
 """Between tries of a write that failed."""
+
+LAST_TRY = 3.0
+"""At the end, for a store that has been given up on."""
 
 # Reading.
 

@@ -1,7 +1,8 @@
 """Logging straight to a folder, with no Ray."""
 
+import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from . import _limits
@@ -25,14 +26,20 @@ def log_to(directory: str | os.PathLike[str]) -> Iterator[None]:
         yield
 
 
-def record_to(directory: str) -> Recorder:
-    return Recorder(_ToJournal(Location.parse(directory)), _limits.LOCAL_LIVE_INTERVAL)
+def record_to(directory: str, eager: float = 0) -> Recorder:
+    outlet = _ToJournal(Location.parse(directory))
+    recorder = Recorder(outlet, _limits.LOCAL_LIVE_INTERVAL, eager=eager)
+    # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
+    outlet.at_exit = atexit.register(recorder.close)
+    return recorder
 
 
 class _ToJournal:
+    at_exit: Callable[[], None]
+
     def __init__(self, location: Location) -> None:
         self._outputs = Outputs(location, Trouble())
-        self._journal = self._outputs.open(location)
+        self._journal = self._outputs.open()
 
     def add(self, columns: list[Column]) -> None:
         self._journal.write(columns, sender="local", attempt=1)
@@ -41,14 +48,14 @@ class _ToJournal:
         """The journal has passed everything on already."""
 
     def flush(self) -> None:
-        self._outputs.poll()
+        self._outputs.sync()
 
     def poll(self) -> int:
-        self._outputs.poll()
         return 0
 
     def close(self) -> None:
         self._outputs.close()
+        atexit.unregister(self.at_exit)
 
     def address(self) -> None:
         return None

@@ -7,58 +7,70 @@ purge every tag at that step, whatever its axis.)
 """
 
 import time
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
 from .._batch import POINT, SCALAR, Item
 from .._events import scalars
+from .._events.folder import Folder, Records
 from .._events.records import event_record, version_record
-from .._events.store import Folder, Store
 from .._storage.location import Location
+from .._storage.store import Lane, Store
 from .interface import Entry
 
 _HIGHEST_STEP = 2**63 - 1
 
 
 class EventFiles:
-    """A folder of event files, and the sub-runs below it."""
+    """A folder of event files and the sub-runs below it, in each of several places."""
 
-    def __init__(self, store: Store, location: Location, copy: Location | None = None) -> None:
-        self._store = store
-        self._location = location
-        self._copy = copy
-        self._folders: dict[str, Folder] = {}
+    def __init__(self, places: list[tuple[Store, Location]]) -> None:
+        self._places = places
+        self._lanes: dict[str, list[tuple[Store, Lane]]] = {}
 
     def write(self, entries: list[Entry]) -> None:
         for sub_run, group in groupby(sorted(entries, key=itemgetter(0)), itemgetter(0)):
-            folder = self._folder(sub_run)
-            rewinds: list[bytes] = []
-            packed: list[tuple[str, bytes]] = []
-            items: list[Item] = []
-            for _, key, kind, new, redraw, first in group:
-                data = redraw or new
-                rewind = bool(redraw or (first and folder.has_history))
-                if kind == SCALAR:
-                    if rewind:
-                        rewinds.append(next(scalars.encode([(key, data[: POINT.size])]))[0])
-                    packed.append((key, data[POINT.size :] if rewind else data))
-                else:
-                    rewinds += [event_record(*item) for item in data[:rewind]]
-                    items += data[rewind:]
+            for records, points in _encode(group):
+                for store, lane in self._lanes.get(sub_run) or self._open(sub_run):
+                    store.put(lane, records, len(records.data), points, vital=records.whole)
 
-            if rewinds:
-                folder.append(_rewind_block(rewinds), len(rewinds), whole=True)
-            for records, count in scalars.encode(packed):
-                if count:
-                    folder.append(records, count)
-            for item in items:
-                folder.append(event_record(*item), 1)
+    def _open(self, sub_run: str) -> list[tuple[Store, Lane]]:
+        lanes = self._lanes[sub_run] = []
+        for store, root in self._places:
+            location = root.child(sub_run)
+            lanes.append((store, Lane(location, Folder(location, store.trouble).write)))
+        return lanes
 
-    def _folder(self, sub_run: str) -> Folder:
-        if sub_run not in self._folders:
-            copy = self._copy and self._copy.child(sub_run)
-            self._folders[sub_run] = self._store.open(self._location.child(sub_run), copy)
-        return self._folders[sub_run]
+
+def _encode(entries: Iterable[Entry]) -> Iterator[tuple[Records, int]]:
+    """Give one folder's records, each lot with its number of points."""
+    redraws: list[bytes] = []
+    firsts: list[bytes] = []
+    packed: list[tuple[str, bytes]] = []
+    items: list[Item] = []
+    for _, key, kind, new, redraw, first in entries:
+        data = redraw or new
+        if redraw or first:
+            if kind == SCALAR:
+                head, data = scalars.encode_few([(key, data[: POINT.size])]), data[POINT.size :]
+            else:
+                head, data = event_record(*data[0]), data[1:]
+            (redraws if redraw else firsts).append(head)
+        if kind != SCALAR:
+            items += data
+        elif data:
+            packed.append((key, data))
+
+    if firsts:  # only a store's thread may ask whether the folder has earlier files
+        yield Records(_rewind_block(firsts), whole=True, if_history=True), 0
+        yield Records(b"".join(firsts), if_history=False), len(firsts)
+    if redraws:
+        yield Records(_rewind_block(redraws), whole=True), len(redraws)
+    for records, count in scalars.encode(packed):
+        yield Records(records), count
+    for item in items:
+        yield Records(event_record(*item)), 1
 
 
 def _rewind_block(records: list[bytes]) -> bytes:

@@ -58,7 +58,7 @@ def _split(columns: list[Column]) -> Iterator[tuple[list[Column], int]]:
     """Group columns into batches, with the size of each."""
     stride = _limits.BATCH_BYTES - _limits.BATCH_BYTES % POINT.size
     group: list[Column] = []
-    size = 0
+    size = _limits.OVERHEAD
     for column in columns:
         sub_run, key, kind, data = column
         pieces = [column]
@@ -71,6 +71,6 @@ def _split(columns: list[Column]) -> Iterator[tuple[list[Column], int]]:
             size += count_bytes(piece)
             if size >= stride:
                 yield group, size
-                group, size = [], 0
+                group, size = [], _limits.OVERHEAD
     if group:
         yield group, size

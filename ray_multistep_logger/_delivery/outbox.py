@@ -76,7 +76,8 @@ class Outbox:
             )
 
     def flush(self) -> None:
-        if self._ledger.end > self._rode and not self._insist():
+        """What is in a result is sent too: Tune may hold several back, or discard them."""
+        if self._ledger.end > self._courier.held and not self._insist():
             self._trouble.warn_once(
                 "unreachable",
                 f"{self._address.run} cannot reach the mailbox. Its points are kept, for the next "
@@ -84,6 +85,12 @@ class Outbox:
             )
         if self._ledger.size > _limits.UNDELIVERED:
             self.send()
+
+    def wait_for_receipt(self, patience: float) -> None:
+        """Wait until the driver has dealt with everything."""
+        deadline = time.monotonic() + patience
+        while self._insist() and self._ledger.size and time.monotonic() < deadline:
+            time.sleep(_limits.SEND_PAUSE)
 
     def poll(self) -> int:
         self._ledger.confirm(self._arrived)

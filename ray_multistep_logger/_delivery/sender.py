@@ -34,6 +34,6 @@ class Sender:
         self._outbox.arrived()
         self.recorder.sent_at = max(self.recorder.sent_at, self._rode_at)
 
-    def close(self, patience: float = _limits.FLUSH_PATIENCE) -> None:
+    def close(self, patience: float = _limits.SEND_PATIENCE) -> None:
         self.recorder.close(patience)
         self._outbox.warn_of_unsent()

@@ -6,6 +6,7 @@ run's and hide those of the others. Without it, the columns are all hparams and 
 
 import math
 import numbers
+import reprlib
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
+from .._nested import is_vast, leaves
 from .credentials import is_credential
 from .summaries import builders, serialize, to_utf8
 
@@ -22,18 +24,12 @@ END = "_hparams_/session_end_info"
 Value = bool | float | int | str
 
 
-def flatten(config: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Value]:
+def flatten(config: Mapping[Any, Any]) -> dict[str, Value]:
     """Give a config's values as numbers, booleans and text, by their paths, less credentials."""
     flat: dict[str, Value] = {}
-    for name in config:
-        path = to_utf8(f"{prefix}{name}")
-        try:
-            value = config[name]
-        except Exception:  # a lazy mapping, such as OmegaConf's with a value missing
-            value = "?"
-        if isinstance(value, Mapping) and value and depth < _limits.NESTING:
-            flat |= flatten(value, path + "/", depth + 1)
-        elif not is_credential(path, value, shown := _to_value(value)):
+    for names, value in leaves(config, _limits.CONFIG_VALUES):
+        path = to_utf8("/".join(f"{name}" for name in names))
+        if not is_credential(path, value, shown := _to_value(value)):
             flat[path] = shown
     return flat
 
@@ -80,6 +76,7 @@ def _to_value(value: Any) -> Value:
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return float(value)
     try:
+        value = reprlib.repr(value) if is_vast(value) else value
         shown = str(getattr(value, "__name__", value) if callable(value) else value)
     except Exception:  # anybody's __str__
         shown = type(value).__name__

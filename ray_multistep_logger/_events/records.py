@@ -57,15 +57,15 @@ def version_record(version: int) -> bytes:
     return _record(time.time(), b"\x1a" + varint(len(text)) + text)
 
 
-def whole_records(data: bytes) -> tuple[int, int]:
-    """Count the records that are complete in `data`, and their bytes."""
-    count = size = 0
+def whole_records(data: bytes) -> int:
+    """Count the bytes of the records that are complete in `data`."""
+    size = 0
     while size + HEADER_SIZE <= len(data):
         end = size + HEADER_SIZE + UINT64.unpack_from(data, size)[0] + FOOTER_SIZE
         if end > len(data):
             break
-        count, size = count + 1, end
-    return count, size
+        size = end
+    return size
 
 
 def _record(wall_time: float, other_fields: bytes) -> bytes:

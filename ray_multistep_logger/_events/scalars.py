@@ -34,7 +34,7 @@ def encode(columns: list[tuple[str, bytes]]) -> Iterator[tuple[bytes, int]]:
         key, data = column
         bulk = len(data) >= _BULK_FROM * POINT.size
         if few and (bulk or size >= _CHUNK * POINT.size):
-            yield _encode_few(few), size // POINT.size
+            yield encode_few(few), size // POINT.size
             few, size = [], 0
         if bulk:
             points = np.frombuffer(data, POINTS)
@@ -45,7 +45,7 @@ def encode(columns: list[tuple[str, bytes]]) -> Iterator[tuple[bytes, int]]:
             few.append(column)
             size += len(data)
     if few:
-        yield _encode_few(few), size // POINT.size
+        yield encode_few(few), size // POINT.size
 
 
 @lru_cache(maxsize=1 << 17)
@@ -58,7 +58,7 @@ def _summary_field(key: str) -> bytes:
     return field
 
 
-def _encode_few(columns: list[tuple[str, bytes]]) -> bytes:
+def encode_few(columns: list[tuple[str, bytes]]) -> bytes:
     parts: list[bytes] = []
     last_step, step_bytes = 0, b""
     unpack, pack = _RAW_POINT.iter_unpack, UINT32.pack
@@ -83,11 +83,11 @@ def _encode_bulk(key: str, points: NDArray[Any]) -> bytes:
     widths = np.searchsorted(_VARINT_LIMITS, steps, "right")
     cuts = [0, *(np.flatnonzero(np.diff(widths)) + 1), len(points)]
     if len(cuts) > 32:  # steps that jump back and forth
-        return _encode_few([(key, points.tobytes())])
+        return encode_few([(key, points.tobytes())])
     return b"".join(
         _encode_rows(key, points[a:b], steps[a:b], int(widths[a]))
         if b - a >= _BULK_FROM
-        else _encode_few([(key, points[a:b].tobytes())])
+        else encode_few([(key, points[a:b].tobytes())])
         for a, b in pairwise(cuts)
     )
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _limits
 from .._trouble import warn_once
 
 
@@ -69,7 +70,8 @@ def single_image(key: str, pixels: NDArray[Any]) -> bytes:
         layout = "CHW"
     else:
         raise ValueError(f"shape {pixels.shape} is not HW, HWC or CHW with 1, 3 or 4 channels")
-    if pixels.dtype.kind in "iu":
+    _check_size(pixels)
+    if pixels.dtype.kind in "iu" and pixels.dtype != np.uint8:
         pixels = _clip(key, pixels.astype(np.int64), 255).astype(np.uint8)
     return image(key, pixels, layout)
 
@@ -100,6 +102,7 @@ def video(key: str, frames: NDArray[Any], fps: float, layout: str) -> bytes | No
 def audio(key: str, samples: NDArray[Any], sample_rate: int) -> bytes | None:
     if not has_media("soundfile", "Audio"):
         return None
+    _check_size(samples)
     if samples.ndim > 1:
         samples = samples.squeeze()  # torch's writer takes (1, L)
     samples = np.nan_to_num(samples.astype(np.float64)).clip(-1, 1)
@@ -125,7 +128,13 @@ def to_utf8(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
+def _check_size(array: NDArray[Any]) -> None:
+    if array.size > _limits.MEDIA_ELEMENTS:
+        raise ValueError(f"it has {array.size:,} numbers; the limit is {_limits.MEDIA_ELEMENTS:,}")
+
+
 def _to_bytes(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    _check_size(pixels)
     if not pixels.size:
         raise ValueError(f"shape {pixels.shape} holds no pixel")
     if pixels.dtype == np.uint8:

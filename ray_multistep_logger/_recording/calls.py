@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from time import time
 from typing import Any
 
+from .. import _limits
 from .._batch import POINT, ROW
 from .._events import hparams, summaries
 from . import checks, router
@@ -55,8 +56,9 @@ def log_series(key: str, values: Any, steps: Any) -> None:
     """
     key = checks.to_key(key)
     values, steps = checks.to_series(key, values, steps)
-    if len(steps):
-        router.scope().series(key, values, steps, time())
+    now, stride = time(), _limits.SEND_EARLY // POINT.size  # so that a long one can wait for room
+    for at in range(0, len(steps), stride):
+        router.scope().series(key, values[at : at + stride], steps[at : at + stride], now)
 
 
 def log_histogram(key: str, value: Any, step: Any) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
+from .._nested import leaves
 
 STEP_LIMIT = 2**63
 
@@ -86,8 +87,35 @@ def to_wall_time(key: str, wall_time: object) -> float:
     return seconds
 
 
+def _check_elements(key: str, values: Any, what: str) -> None:
+    """Refuse what is small in memory and would be vast as an array, before it is built."""
+    count = 1
+    for _ in range(_limits.NESTING):
+        if not (isinstance(values, (list, tuple, range)) and values):
+            break
+        if isinstance(values, range):  # `len` may overflow
+            count *= (values[-1] - values[0]) // values.step + 1
+        else:
+            count *= len(values)
+        values = values[0]
+    else:
+        raise ValueError(
+            f"key {key!r}: the {what} hold themselves, or are nested {_limits.NESTING} deep"
+        )
+    strides = values.stride() if hasattr(values, "is_sparse") else getattr(values, "strides", ())
+    if count > 1 or 0 in (strides or ()):
+        count *= math.prod(getattr(values, "shape", ()))
+    if count > _limits.ELEMENTS:
+        raise ValueError(
+            f"key {key!r}: the {what} are {count:,} numbers; the limit is {_limits.ELEMENTS:,}"
+        )
+
+
 def to_array(key: str, values: Any, what: str = "values") -> NDArray[Any]:
     """Give an array of real numbers, which may share memory with `values`."""
+    _check_elements(key, values, what)
+    if isinstance(values, range):  # numpy would walk through it in Python
+        return np.arange(values.start, values.stop, values.step, dtype=np.float64)
     if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
         values = [to_array(key, value, what) for value in values]
     elif hasattr(values, "detach"):
@@ -111,6 +139,7 @@ def to_array(key: str, values: Any, what: str = "values") -> NDArray[Any]:
 
 def to_series(key: str, values: object, steps: object) -> tuple[NDArray[Any], NDArray[np.int64]]:
     if isinstance(steps, range) and steps:  # numpy would walk through it in Python
+        _check_elements(key, steps, "steps")
         to_step(key, steps[0])
         to_step(key, steps[-1])
         steps = np.arange(len(steps), dtype=np.int64) * steps.step + steps.start
@@ -132,30 +161,23 @@ def to_scalars(values: object) -> dict[str, float]:
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a mapping of keys to values, got {describe(values)}")
     scalars: dict[str, float] = {}
-
-    def visit(mapping: Mapping[Any, Any], prefix: str, depth: int) -> None:
-        if depth > _limits.NESTING:
-            raise ValueError(f"key {prefix[:60]!r}...: nested more than {_limits.NESTING} deep")
-        for name, value in mapping.items():
-            key = to_key(prefix + to_key(name)) if prefix else to_key(name)
-            if type(value) is not float and isinstance(value, Mapping):
-                visit(value, key + "/", depth + 1)
-            elif key in scalars:
+    for path, value in leaves(values, 2 * _limits.KEYS):
+        if type(value) is float or not isinstance(value, Mapping):  # or else it is an empty one
+            key = to_key("/".join(map(to_key, path)))
+            if key in scalars:
                 raise ValueError(f"key {key!r} is in the mapping twice")
-            else:
-                scalars[key] = to_value(key, value)
-
-    visit(values, "", 1)
+            scalars[key] = to_value(key, value)
     return scalars
 
 
 def to_text(key: str, text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"key {key!r}: the text must be a str, got {describe(text)}")
+    check_size(key, text)
     return text
 
 
-def check_size(key: str, summary: bytes) -> None:
+def check_size(key: str, summary: bytes | str) -> None:
     if len(summary) > _limits.ITEM_BYTES:
         raise ValueError(
             f"key {key!r}: the item has {len(summary):,} bytes; "

@@ -5,6 +5,7 @@ import threading
 
 from .._trouble import LOGGER
 from .calls import log_dict, log_text
+from .pump import in_our_thread
 
 _TEXT_KEY = "logs"
 
@@ -30,7 +31,7 @@ class LogHandler(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
         self._keep_fallback(record)
         # Checked ahead of the handler's lock: our threads may warn while another waits for them.
-        if record.name == LOGGER.name or getattr(self._thread, "busy", False):
+        if record.name == LOGGER.name or in_our_thread() or getattr(self._thread, "busy", False):
             return False
         self._thread.busy = True  # libraries that we call log too
         try:

@@ -28,17 +28,15 @@ class Pump:
         done = threading.Lock()
         done.acquire()
         self._jobs.put((job, done))
-        return self._is_caller() or done.acquire(timeout=patience)
+        return in_our_thread() or done.acquire(timeout=patience)
 
-    def stop(self, last_job: Job, patience: float) -> None:
+    def stop(self, last_job: Job) -> None:
         self.call(last_job, 0)
         self._jobs.put(None)
-        if not self._is_caller():
-            self._thread.join(patience)
 
-    def _is_caller(self) -> bool:
-        """A finalizer or a logging handler can run in our own thread."""
-        return threading.get_ident() == self._thread.ident
+    def join(self, patience: float) -> None:
+        if not in_our_thread():
+            self._thread.join(patience)
 
     def _run(self) -> None:
         tick_at = time.monotonic() + self._period()
@@ -51,6 +49,11 @@ class Pump:
             if time.monotonic() >= tick_at:
                 _contained(self._tick)
                 tick_at = time.monotonic() + self._period()
+
+
+def in_our_thread() -> bool:
+    """A finalizer or a logging handler can run in one, and must not wait there for another."""
+    return threading.current_thread().name.startswith("multistep-")
 
 
 def _contained(job: Job) -> None:

@@ -120,12 +120,15 @@ class Recorder:
 
     def close(self, patience: float = threading.TIMEOUT_MAX) -> None:
         if (outlet := self._shut()) and self._pump:
-            self._pump.stop(self._after_taking(outlet, outlet.close), patience)
+            self._pump.stop(self._after_taking(outlet, outlet.close))
+        if self._pump:  # also if a close that was interrupted has begun the work
+            self._pump.join(patience)
 
     def abandon(self) -> None:
         """Close, and send nothing more."""
         if self._shut() and self._pump:
-            self._pump.stop(lambda: None, _limits.TICK)
+            self._pump.stop(lambda: None)
+            self._pump.join(_limits.TICK)
 
     def _shut(self) -> Outlet | None:
         outlet, self._outlet = self._outlet, None

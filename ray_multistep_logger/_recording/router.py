@@ -21,6 +21,9 @@ finders: list[Callable[[], None]] = []
 open_tracks = OUTSIDE.root.open_tracks
 """Those of `scope()`, for `log`, which has no time for a call."""
 
+forked = False
+"""Whether this process is a forked child, which may end with no exit handler."""
+
 _run = OUTSIDE  # the trial's or the Train worker's
 _blocks: list[Recorder] = []  # from `log_to` and `capture`, innermost last
 
@@ -60,6 +63,8 @@ def _refresh() -> None:
 
 
 def _leave_to_parent() -> None:
+    global forked
+    forked = True
     if _blocks or _run is not OUTSIDE:
         _blocks.clear()
         set_run(Recorder(None, reason=FORKED))

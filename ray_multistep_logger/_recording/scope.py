@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _limits
 from .._batch import POINT, POINTS, ROW, SCALAR, join, pack_point
 from .buffer import Track
 
@@ -70,7 +71,7 @@ class Scope:
             self._advance(track, step)
         data = value if self.recorder.exact else summary
         self.recorder.buffer.others.append((self.sub_run, key, kind, (step, now, data)))
-        self.recorder.after_call([], len(summary))
+        self.recorder.after_call([], len(summary) + _limits.OVERHEAD)
 
     def _advance(self, track: Track, step: int) -> None:
         last_step, track.last_step = track.last_step, step

@@ -1,24 +1,30 @@
 """Everything that one experiment, Train run or `log_to` block writes to."""
 
 from .._backends.event_files import EventFiles
-from .._events.local import LocalStore
-from .._events.remote import RemoteStore
 from .._journal.journal import Journal
 from .._storage.location import Location
+from .._storage.store import Store
 from .._trouble import Trouble
 
 
 class Outputs:
-    def __init__(self, location: Location, trouble: Trouble) -> None:
+    """`live_copy` is a second place for the events. What is missing there is not lost."""
+
+    def __init__(self, root: Location, trouble: Trouble, live_copy: Location | None = None) -> None:
+        self.store = Store(root, trouble)
         self._trouble = trouble
-        self.store = LocalStore(trouble) if location.remote is None else RemoteStore(trouble)
+        self._places = [(self.store, root)]
+        if live_copy:
+            self._places.append((Store(live_copy, Trouble()), live_copy))
 
-    def open(self, location: Location, copy: Location | None = None) -> Journal:
-        return Journal([EventFiles(self.store, location, copy)], self._trouble)
+    def open(self, folder: str = "") -> Journal:
+        places = [(store, root.child(folder)) for store, root in self._places]
+        return Journal([EventFiles(places)], self._trouble)
 
-    def poll(self) -> None:
-        self.store.poll()
+    def sync(self) -> None:
+        self.store.sync()
 
     def close(self) -> None:
-        self.store.close()
+        for store, _ in reversed(self._places):
+            store.close()
         self._trouble.report()

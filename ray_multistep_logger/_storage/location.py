@@ -1,13 +1,16 @@
-"""A folder, local or remote, and calls to it that cannot hang the caller."""
+"""A file or folder, on this machine or in any store that pyarrow can reach."""
 
 import os
 import posixpath
-import threading
-from collections import deque
-from collections.abc import Callable
+import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._trouble import Trouble
+
+# Stores without folders, where an object appears whole or not at all. Some clients take an append
+# to one for a replacement.
+_OBJECT_STORE = re.compile(r"\b(s3a?|gcs|gs|abfss?|az|oss)\b")
 
 
 class Location(NamedTuple):
@@ -45,11 +48,46 @@ class Location(NamedTuple):
         selector = FileSelector(self.path, allow_not_found=True)
         return [info.base_name for info in self.remote.get_file_info(selector)]
 
-    def create(self) -> Any:
-        """Open the remote file at this location for writing."""
-        if self.remote.type_name not in ("s3", "gcs"):  # these have no real folders
+    def is_object_store(self) -> bool:
+        filesystem = self.remote
+        while hasattr(filesystem, "base_fs"):
+            filesystem = filesystem.base_fs
+        return filesystem is not None and bool(_OBJECT_STORE.search(filesystem.type_name))
+
+    def size(self) -> int:
+        """Give 0 for a file that does not exist."""
+        with suppress(FileNotFoundError):
+            if self.remote is None:
+                return os.stat(self.path).st_size
+            return int(self.remote.get_file_info(self.path).size or 0)
+        return 0
+
+    def read(self) -> bytes:
+        """Give nothing for a file that does not exist."""
+        with suppress(FileNotFoundError), self.filesystem().open_input_stream(self.path, None) as f:
+            return bytes(f.read())
+        return b""
+
+    def make_parent(self) -> None:
+        if self.remote is None:
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        elif not self.is_object_store():
             self.remote.create_dir(posixpath.dirname(self.path))
-        return self.remote.open_output_stream(self.path, compression=None)
+
+    def append(self, data: bytes) -> None:
+        """Raise `NotImplementedError` if the store cannot."""
+        remote = self.remote
+        with remote.open_append_stream(self.path, None) if remote else open(self.path, "ab") as f:
+            f.write(data)
+
+    def put(self, data: bytes) -> None:
+        self.make_parent()
+        with self.filesystem().open_output_stream(self.path, None) as file:
+            file.write(data)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem().delete_file(self.path)
 
 
 def absolute(path_or_uri: object, name: str) -> str:
@@ -77,41 +115,3 @@ def open_log_dir(log_dir: str | None, trouble: Trouble) -> Location | None:
             "log_dir", f"cannot open log_dir: {error}. The events go where they would without it."
         )
         return None
-
-
-def run_bounded(jobs: list[Callable[[], None]], patience: float) -> Exception | None:
-    """Run jobs in a few threads, giving up when none has succeeded for `patience` seconds.
-
-    Gives the first error, if any. The threads are daemons, unlike those of `concurrent.futures`,
-    so that one stuck in a dead store does not keep the process from exiting.
-    """
-    waiting = deque(jobs)
-    errors: list[Exception] = []
-    progress = threading.Event()
-    finished: list[None] = []
-
-    def work() -> None:
-        while True:
-            try:
-                job = waiting.popleft()
-            except IndexError:
-                finished.append(None)
-                progress.set()
-                return
-            try:
-                job()
-                progress.set()
-            except Exception as error:  # pyarrow and fsspec raise many kinds
-                errors.append(error)
-
-    threads = [threading.Thread(target=work, name="multistep-io", daemon=True) for _ in jobs[:8]]
-    for thread in threads:
-        thread.start()
-    while len(finished) < len(threads):
-        if not progress.wait(patience):
-            waiting.clear()
-            return errors[0] if errors else TimeoutError(f"no answer in {patience:.0f} s")
-        progress.clear()
-    for thread in threads:
-        thread.join()
-    return errors[0] if errors else None

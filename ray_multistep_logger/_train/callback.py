@@ -130,7 +130,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
 
     def before_worker_shutdown(self) -> None:
         if _sender is not None:
-            _sender.close()
+            _sender.close(_limits.TRAIN_SHUTDOWN)
 
 
 def _close(*, finished: bool) -> None:

@@ -12,16 +12,16 @@ class ToFolder:
     def __init__(self, location: Location, trouble: Trouble) -> None:
         self._outputs = Outputs(location, trouble)
         self._location = location
-        self._journal = self._outputs.open(location)
+        self._journal = self._outputs.open()
 
     def has_events(self, sub_run: str) -> bool:
-        return bool(self._outputs.store.event_files(self._location.child(sub_run)))
+        return bool(self._outputs.store.fetch(self._location.child(sub_run).names))
 
     def write(self, columns: list[Column], sender: str, attempt: int) -> None:
         self._journal.write(columns, sender, attempt)
 
     def poll(self) -> None:
-        self._outputs.poll()
+        """The store has threads of its own."""
 
     def close(self) -> None:
         self._outputs.close()

@@ -1,5 +1,7 @@
 """Combining the ranks' scalars, step by step, as they come. No Ray."""
 
+from bisect import bisect_right
+from collections import deque
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,10 +10,59 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINT, POINTS, SCALAR, Column
+from .._batch import POINTS, SCALAR, Column
 from .._trouble import Trouble, warn
 
 OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "max": np.max}
+
+
+_Place = tuple[int, int, int]
+_PLACED = np.dtype([("lap", "<i8"), ("step", "<i8"), ("repeat", "<i8"), ("point", POINTS)])
+_ORDER = ["lap", "step", "repeat"]
+
+
+class _Queue:
+    """One rank's points of one key that wait for another rank.
+
+    Each has a place that only grows: how often the steps have started again, the step, and how
+    often that step has just come. Points of different ranks belong together if their places match.
+    """
+
+    def __init__(self) -> None:
+        self.chunks: deque[NDArray[Any]] = deque()
+        self.last: _Place = (0, -(2**63), -1)
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        points = np.frombuffer(data, POINTS)
+        lap, step, repeat = self.last
+        steps, index = points["step"], np.arange(len(points))
+        before = np.append(np.int64(step), steps[:-1])
+        chunk = np.empty(len(points), _PLACED)
+        chunk["point"], chunk["step"] = points, steps
+        chunk["lap"] = lap + np.cumsum(steps < before)
+        chunk["repeat"] = index - np.maximum.accumulate(
+            np.where(steps != before, index, -1 - repeat)
+        )
+        self.last = _place(chunk[-1])
+        self.chunks.append(chunk)
+        self.size += chunk.nbytes + _limits.OVERHEAD
+
+    def take(self, horizon: _Place) -> NDArray[Any]:
+        taken = [np.empty(0, _PLACED)]
+        while self.chunks and _place(self.chunks[0][-1]) <= horizon:
+            taken.append(self.chunks.popleft())
+            self.size -= _limits.OVERHEAD
+        if self.chunks:
+            cut = bisect_right(self.chunks[0], horizon, key=_place)
+            taken.append(self.chunks[0][:cut])
+            self.chunks[0] = self.chunks[0][cut:]
+        self.size -= sum(chunk.nbytes for chunk in taken)
+        return np.concatenate(taken)
+
+
+def _place(row: Any) -> _Place:
+    return int(row["lap"]), int(row["step"]), int(row["repeat"])
 
 
 class Reducer:
@@ -22,8 +73,8 @@ class Reducer:
         self._ranks = ranks
         self._trouble = trouble
         self._operations: dict[str, str | None] = {}
-        # Sub-run and key, then rank: the points that still wait for another rank.
-        self._waiting: dict[tuple[str, str], list[bytearray]] = {}
+        # By sub-run and key, then rank.
+        self._waiting: dict[tuple[str, str], list[_Queue]] = {}
         self._changed: set[tuple[str, str]] = set()
         self.size = 0
 
@@ -32,22 +83,23 @@ class Reducer:
             if kind == SCALAR and self._operation(key):
                 name = (sub_run, key)
                 if name not in self._waiting:
-                    self._waiting[name] = [bytearray() for _ in range(self._ranks)]
-                self._waiting[name][rank] += data
+                    self._waiting[name] = [_Queue() for _ in range(self._ranks)]
+                queue = self._waiting[name][rank]
+                self.size -= queue.size
+                queue.add(data)
+                self.size += queue.size
                 self._changed.add(name)
-                self.size += len(data)
 
     def combine(self) -> list[Column]:
         """Give the steps that every rank has now logged."""
         columns: list[Column] = []
         for sub_run, key in sorted(self._changed):
             queues = self._waiting[sub_run, key]
-            while all(queues):
-                if data := self._combine(key, queues):
-                    columns.append((sub_run, key, SCALAR, data))
+            if all(queue.chunks for queue in queues) and (data := self._combine(key, queues)):
+                columns.append((sub_run, key, SCALAR, data))
         self._changed.clear()
         while self.size > _limits.UNDELIVERED:
-            self._give_up(max(self._waiting, key=lambda n: sum(map(len, self._waiting[n]))))
+            self._give_up(max(self._waiting, key=lambda n: sum(q.size for q in self._waiting[n])))
         return columns
 
     def close(self) -> None:
@@ -65,36 +117,40 @@ class Reducer:
             self._operations[key] = self._rules.get(key) or next(matches, None)
         return self._operations[key]
 
-    def _combine(self, key: str, queues: list[bytearray]) -> bytes:
-        """Use up at least one point."""
-        ranks = [np.frombuffer(bytes(queue), POINTS) for queue in queues]
-        # Up to here each rank's steps grow, so a step that it has passed will not come.
-        ranks = [points[: _growing(points["step"])] for points in ranks]
-        horizon = min(points["step"][-1] for points in ranks)
-        ranks = [points[points["step"] <= horizon] for points in ranks]
-        for queue, points in zip(queues, ranks, strict=True):
-            del queue[: len(points) * POINT.size]
-            self.size -= len(points) * POINT.size
+    def _combine(self, key: str, queues: list[_Queue]) -> bytes:
+        horizon = min(queue.last for queue in queues)  # a place that a rank has passed won't come
+        self.size -= sum(queue.size for queue in queues)
+        taken = [queue.take(horizon) for queue in queues]
+        self.size += sum(queue.size for queue in queues)
 
-        steps, counts = np.unique(np.concatenate([p["step"] for p in ranks]), return_counts=True)
-        for step in steps[counts < self._ranks][:1]:
-            self._warn(key, next(r for r, p in enumerate(ranks) if step not in p["step"]), step)
-        steps = steps[counts == self._ranks]
-        rows = [points[np.searchsorted(points["step"], steps)] for points in ranks]
-        combined = np.empty(len(steps), POINTS)
-        combined["step"] = steps
-        combined["time"] = np.max([row["time"] for row in rows], axis=0)
+        rows = np.concatenate(taken)
+        order = np.lexsort([rows[name] for name in reversed(_ORDER)])
+        rows, ranks = rows[order], np.repeat(np.arange(self._ranks), list(map(len, taken)))[order]
+        starts = np.flatnonzero(np.append(True, rows[_ORDER][1:] != rows[_ORDER][:-1]))
+        counts = np.diff(starts, append=len(rows))
+        for group in np.flatnonzero(counts < self._ranks)[:1]:
+            present = ranks[starts[group] :][: counts[group]]
+            absent = np.setdiff1d(np.arange(self._ranks), present)
+            self._warn(key, absent[0], rows["step"][starts[group]])
+
+        points = rows["point"][np.repeat(counts == self._ranks, counts)].reshape(-1, self._ranks)
+        combined = points[:, 0].copy()
+        combined["time"] = points["time"].max(axis=1)
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.array([row["value"] for row in rows], np.float64)
-            combined["value"] = OPERATIONS[str(self._operation(key))](values, axis=0)
-        return combined.tobytes()
+            values = points["value"].astype(np.float64)
+            combined["value"] = OPERATIONS[str(self._operation(key))](values, axis=1)
+        return bytes(combined.tobytes())
 
     def _give_up(self, name: tuple[str, str]) -> None:
-        queues = self._waiting.pop(name)
-        self.size -= sum(map(len, queues))
-        if any(queues) and not all(queues):
-            step = POINT.unpack_from(max(queues, key=len))[1]
-            self._warn(name[1], queues.index(bytearray()), step)
+        queues = self._waiting[name]
+        ahead = max(queues, key=lambda queue: queue.size)
+        if ahead.chunks:
+            behind = next(rank for rank, queue in enumerate(queues) if not queue.chunks)
+            self._warn(name[1], behind, ahead.chunks[0]["step"][0])
+        for queue in queues:
+            self.size -= queue.size
+            queue.size = 0
+            queue.chunks.clear()
 
     def _warn(self, key: str, rank: int, step: int) -> None:
         self._trouble.warn_once(
@@ -107,8 +163,3 @@ class Reducer:
 def _matches(key: str, pattern: str) -> bool:
     """Only * is special: keys may hold brackets and question marks."""
     return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
-
-
-def _growing(steps: NDArray[np.int64]) -> int:
-    falls = np.flatnonzero(steps[1:] <= steps[:-1])
-    return int(falls[0]) + 1 if len(falls) else len(steps)

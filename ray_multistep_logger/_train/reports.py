@@ -12,7 +12,6 @@ import numpy as np
 from .. import _limits
 from .._batch import SCALAR, Column, pack_point
 from .._recording import checks
-from .._storage.location import run_bounded
 
 _FILE = "multistep_reports.json"
 
@@ -46,7 +45,8 @@ class ReportCount:
         self._at_checkpoint = 0
         self._filesystem = filesystem
         self._path = f"{folder}/{_FILE}"
-        run_bounded([lambda: self._load(snapshot)], _limits.LOCAL_PATIENCE)
+        with suppress(OSError, ValueError):
+            self._load(snapshot)
 
     @property
     def has_checkpoint(self) -> bool:
@@ -60,7 +60,7 @@ class ReportCount:
         if with_checkpoint:
             self._at_checkpoint = self.count
             # Ray has just written its own state to this folder, and fails if it cannot.
-            run_bounded([self._save], _limits.LOCAL_PATIENCE)
+            self._save()
 
     def _load(self, snapshot: str) -> None:
         if self._filesystem.get_file_info(snapshot).is_file:

@@ -41,7 +41,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
 
     Args:
         log_dir: A path or URI. Each trial's events go straight to a folder of the trial's name in
-            it. By default they go to the trial's own folder, which Ray copies whole at each sync.
+            it. By default they go to the trial's own folder in storage.
         live_interval: Seconds within which points reach the event file during a long step. With
             None they wait for a result, a `flush()` or the trial's end.
         hparams: What the HParams tab shows: the values that Tune chose ("searched"), the whole
@@ -99,6 +99,11 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if trials:
             self._experiment(trials[0]).poll(trials)
+
+    def get_state(self) -> None:
+        """Tune is saving what a restore will start from, so storage must have all points so far."""
+        if _this_thread.experiment:
+            _this_thread.experiment.sync()
 
     def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
         _this_thread.close()

@@ -15,6 +15,7 @@ from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble
 from . import carrier, results
 from .greeting import Greeter
+from .staging import leave_out_of_sync
 
 
 class Options(NamedTuple):
@@ -45,9 +46,14 @@ class Experiment:
     def __init__(self, options: Options, first_trial: Any) -> None:
         self._options = options
         self._trouble = Trouble()
-        self._log_dir = open_log_dir(options.log_dir, self._trouble)
-        staging = Location(first_trial.local_experiment_path)
-        self._outputs = Outputs(self._log_dir or staging, self._trouble)
+        if log_dir := open_log_dir(options.log_dir, self._trouble):
+            self._outputs = Outputs(log_dir, self._trouble)
+        else:
+            storage = first_trial.storage
+            root = Location.on(storage.storage_filesystem, storage.experiment_fs_path)
+            live_copy = Location(storage.experiment_driver_staging_path)
+            leave_out_of_sync(storage.syncer, live_copy.path)
+            self._outputs = Outputs(root, self._trouble, live_copy)
         self._receiver = Receiver(first_trial.remote_experiment_path, self._find, self._trouble)
         self._greeter = Greeter(self._receiver)
         self._all_trials: list[Any] = []
@@ -115,11 +121,14 @@ class Experiment:
         self._all_trials = trials
         self._receiver.poll()
         self._greeter.poll()
-        self._outputs.poll()
         # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
         # the last poll, and rightly gets no final status: those trials can be restored.)
         while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
             self.end_trial(trial, failed=trial.status == trial.ERROR)
+
+    def sync(self) -> None:
+        self._receiver.drain()
+        self._outputs.sync()
 
     def close(self) -> None:
         self._receiver.close()
@@ -129,11 +138,7 @@ class Experiment:
     def _state(self, trial: Any) -> _Trial:
         if trial.trial_id not in self._trials:
             trial.init_local_path()
-            if self._log_dir:
-                journal = self._outputs.open(self._log_dir.child(trial.relative_logdir))
-            else:
-                copy = Location.on(trial.storage.storage_filesystem, trial.path)
-                journal = self._outputs.open(Location.on(None, trial.local_path), copy)
+            journal = self._outputs.open(trial.relative_logdir)
             self._trials[trial.trial_id] = self._by_folder[trial.relative_logdir] = _Trial(
                 trial, journal
             )

@@ -8,6 +8,7 @@ callback greets the actor as each attempt starts, before Tune restores it or run
 import functools
 import inspect
 import threading
+import time
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
@@ -119,13 +120,13 @@ class _Link:
         self._phase, self._sender = phase, sender
         router.set_run(sender.recorder)
 
-    def _end(self) -> None:
+    def _end(self, patience: float = _limits.TUNE_SHUTDOWN) -> None:
         awaiting = self._phase is _Phase.AWAITING_GREETING
         if awaiting and self._sender and not transport.current.exists(self._sender.mailbox):
             self._check_started()
         self._unload()
         if self._sender:
-            self._sender.close()
+            self._sender.close(patience)
         self._phase, self._sender = _Phase.UNLINKED, None
 
     def _check_started(self) -> None:
@@ -190,9 +191,12 @@ class _Link:
 
     def _cleanup(self, original: Callable[[], None]) -> None:
         thread = _ray_compat.function_thread() if self._is_function else None
+        deadline = time.monotonic() + _limits.TUNE_SHUTDOWN
         try:
             original()
         finally:
             if thread is not None and thread.is_alive():
                 thread.join(_limits.FINALLY_PATIENCE)  # for the function's `finally:` blocks
-            self._end()
+            # If the trial's own `cleanup` has used the time up, Ray may not be counting at all.
+            left = deadline - time.monotonic()
+            self._end(left if left > 0 else _limits.SEND_PATIENCE)

@@ -1,7 +1,9 @@
 """Where a `SummaryWriter`'s points go, decided at each call by where it finds itself."""
 
 import math
+import multiprocessing.util
 import sys
+import threading
 import weakref
 from typing import Any
 
@@ -15,6 +17,7 @@ from .._recording import router
 from .._recording.recorder import FORKED, Recorder
 from .._recording.scope import Scope
 
+_opening = threading.RLock()
 _guests: dict[Address, Sender] = {}
 
 
@@ -41,18 +44,31 @@ class Target:
         if scope.recorder is not router.OUTSIDE:
             return scope
         if self._own is None or not self._own.is_open:
-            self._own = record_to(self._directory)
-            weakref.finalize(self, self._own.close)  # also at exit
+            with _opening:
+                if self._own is None or not self._own.is_open:
+                    self._own = self._open_own()
         return self._own.root
 
     def flush(self) -> None:
-        (self._own or router.scope().recorder).flush()
+        for recorder in (self._own, self._guest, router.scope().recorder):
+            if recorder:
+                recorder.flush()
 
     def close(self) -> None:
         own, self._own = self._own, None
         if own is not None:
             own.close()
-        router.scope().recorder.flush()
+        self.flush()
+
+    def _open_own(self) -> Recorder:
+        """A child process runs no exit handler, unless `multiprocessing` does that."""
+        if multiprocessing.parent_process():
+            own = record_to(self._directory, _limits.EAGER_IN_CHILD)
+            multiprocessing.util.Finalize(self, own.close, exitpriority=0)
+        else:
+            own = record_to(self._directory, math.inf if router.forked else 0)
+            weakref.finalize(self, own.close).atexit = False
+        return own
 
 
 def sub_run_name(*names: str) -> str:

@@ -1,5 +1,6 @@
 """A trial's link, the outbox, the courier and Train's controller, with no cluster."""
 
+import pickle
 import sys
 import time
 
@@ -9,11 +10,13 @@ from ray import tune
 import ray_multistep_logger
 from helpers import line
 from in_memory import Tune, train_context
-from ray_multistep_logger import flush, log, log_series, read_scalars
+from ray_multistep_logger import SummaryWriter, flush, log, log_series, read_scalars
 from ray_multistep_logger._delivery.receiver import Receiver
 from ray_multistep_logger._delivery.sender import Sender
+from ray_multistep_logger._recording import router
 from ray_multistep_logger._train.controller import Controller, Options
 from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger._writer import target
 from readers import curves
 
 
@@ -133,6 +136,52 @@ def test_a_worker_that_ends_with_no_mailbox_says_how_much_is_lost(tmp_path, netw
     run.end()
     [warning] = warned()
     assert "up to 7 points were dropped" in warning
+
+
+def test_flush_sends_what_is_in_results_that_tune_has_not_been_given(tmp_path, network):
+    class Buffered(tune.Trainable):
+        def step(self):
+            log("a", self.iteration, self.iteration)
+            return {}
+
+    run = Tune(network, tmp_path)
+    run.start(Buffered)
+    for _ in range(3):
+        run.actor.train()  # all in one task, as with TUNE_RESULT_BUFFER_LENGTH
+    flush()
+    run.kill()
+    run.end()
+    assert curves(run.folder) == {"a": line(range(3))}
+
+
+def test_all_waits_at_a_shutdown_share_one_deadline(tmp_path, network, limits, warned):
+    class Late(tune.Trainable):
+        def cleanup(self):
+            log("a", 0, 0)
+
+    limits(SEND_PATIENCE=1000, TUNE_SHUTDOWN=0.1, COLLECT_PATIENCE=0)
+    run = Tune(network, tmp_path)
+    run.start(Late)
+    network.frozen = True
+    run.finish()
+    assert "up to 1 points were dropped" in warned()[-1]
+    run.end()
+
+
+@pytest.mark.parametrize("retry", ["flush", "close"])
+def test_a_writer_in_a_task_tries_again(tmp_path, network, monkeypatch, retry):
+    monkeypatch.setattr(target, "_process_name", lambda: "task_1")
+    run = Tune(network, tmp_path)
+    run.start(Counting)
+    pickled = pickle.dumps(SummaryWriter())
+    router.set_run(router.OUTSIDE)
+    writer = pickle.loads(pickled)
+    with monkeypatch.context() as patch:
+        patch.setattr(network, "find", lambda name: None)
+        writer.add_scalar("a", 1, 1)
+    getattr(writer, retry)()
+    run.end()
+    assert curves(run.folder / "task_1") == {"a": [(1, 1)]}
 
 
 @pytest.mark.parametrize(("release", "said"), [(None, "no ray_multi"), ("9.9", "release 9.9")])

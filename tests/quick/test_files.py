@@ -30,9 +30,26 @@ def column(key, steps, value=None):
     )
 
 
-def open_run(location, copy=None):
-    outputs = Outputs(location, Trouble())
-    return outputs.open(location, copy), outputs.store
+class Run:
+    """A journal whose writes are stored, or given up on, when they return."""
+
+    def __init__(self, location):
+        self.outputs = Outputs(location, Trouble())
+        self.journal = self.outputs.open()
+
+    def write(self, *args):
+        self.journal.write(*args)
+        self.outputs.sync()
+
+
+def open_run(location):
+    run = Run(location)
+    return run, run.outputs.store
+
+
+@pytest.fixture(autouse=True)
+def impatient(limits):
+    limits(RETRY_AFTER=0.01, LAST_TRY=0.2)
 
 
 def close(store):
@@ -88,37 +105,16 @@ def test_late_points_are_dropped_only_for_keys_that_were_taken_over(tmp_path, wa
 def test_names_never_collide_and_sort_last_when_the_clock_goes_back(tmp_path, monkeypatch):
     for attempt, now in enumerate([2e9, 2e9, 1e9, 5.0]):
         monkeypatch.setattr(time, "time", lambda now=now: now)
-        # A new cluster each time: the staging folder is empty, and only storage knows the past.
-        run, store = open_run(Location(str(tmp_path / str(attempt))), Location(str(tmp_path / "s")))
+        run, store = open_run(Location(str(tmp_path / "s")))
         run.write([column("a", [0], attempt)], "sender", 1)
         close(store)
     assert [v.simple_value for _, v in readers.values(tmp_path / "s", "a")] == [0, 1, 2, 3]
     assert curves(tmp_path / "s") == {"a": [(0, 3)]}
 
 
-def test_the_last_copy_appends_to_rays(tmp_path):
-    run, store = open_run(Location(str(tmp_path / "staging")), Location(str(tmp_path / "storage")))
-    run.write([column("a", [0])], "sender", 1)
-    shutil.copytree(tmp_path / "staging", tmp_path / "storage")
-    [copied] = readers.event_files(tmp_path / "storage")
-    inode = copied.stat().st_ino
-    run.write([column("a", [1])], "sender", 1)
-    close(store)
-    assert curves(tmp_path / "storage") == {"a": line([0, 1])}
-    assert copied.stat().st_ino == inode
-
-
-def test_a_failed_last_copy_says_where_the_files_are(tmp_path, warned):
-    (tmp_path / "storage").touch()
-    run, store = open_run(Location(str(tmp_path / "staging")), Location(str(tmp_path / "storage")))
-    run.write([column("a", [0])], "sender", 1)
-    close(store)
-    [warning] = warned()
-    assert f"still in {tmp_path / 'staging'}" in warning
-
-
 @pytest.mark.parametrize("room", [0, 20, 100, 190, 1000])
-def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, room):
+def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, limits, room):
+    limits(LOCAL_PATIENCE=0.2)
     with log_to(tmp_path):
         log_series("a", [9] * 50, range(50))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -129,7 +125,7 @@ def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, room)
         run.write([column("a", range(40, 45))], "sender", 1)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    store.poll()
+    wait_for(store.sync)
     assert curves(tmp_path) == readers.python_server_curves(tmp_path)
     assert curves(tmp_path) == {"a": line(range(45)), "b": line(range(3))}
     close(store)
@@ -137,14 +133,16 @@ def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, room)
     assert f"cannot write to {tmp_path}" in warning
 
 
-def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monkeypatch):
+def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monkeypatch, limits):
+    limits(LOCAL_PATIENCE=0.1)
+
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     run, store = open_run(Location(str(tmp_path)))
     with monkeypatch.context() as patch:
-        patch.setattr(_limits, "UNDELIVERED", 10_000)
-        patch.setattr(os, "write", full)
+        limits(UNDELIVERED=10_000)
+        patch.setattr(Location, "append", full)
         for first in range(0, 1000, 100):
             run.write([column("a", range(first, first + 100))], "sender", 1)
             assert store.backlog <= 10_000
@@ -152,7 +150,6 @@ def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monke
     trouble, count = warned()
     assert "No space left" in trouble
     assert "1,000 points were dropped" in count
-    assert len(readers.event_files(tmp_path)) == 1
 
 
 def test_a_removed_folder_is_made_again(tmp_path, warned):
@@ -175,21 +172,21 @@ def test_a_remote_store_holds_back_drops_counts_and_recovers(tmp_path, warned, m
 
     def write(first, last):
         for start in range(first, last, 100):
-            run.write([column("a", range(start, start + 100))], "sender", 1)
+            run.journal.write([column("a", range(start, start + 100))], "sender", 1)
             assert store.backlog <= 10_000
 
     (tmp_path / "run").touch()  # a file where the folder should be
     write(0, 1000)
     (tmp_path / "run").unlink()
     wait_for(lambda: not store.backlog)
-    monkeypatch.setattr(_limits, "REMOTE_PATIENCE", 20)
+    store._patience = 20
     write(1000, 2000)
     close(store)
     assert curves(tmp_path / "run") == {"a": line([*range(200), *range(1000, 2000)])}
     trouble, count = warned()
-    assert "cannot write to run/" in trouble
+    assert "cannot write to run" in trouble
     assert "800 points were dropped" in count
-    assert not [thread for thread in threading.enumerate() if thread is store._thread]
+    assert not [thread for thread in store._threads if thread.is_alive()]
 
 
 def test_log_to_is_live_and_a_second_run_follows_the_restart_rule(tmp_path, monkeypatch):

@@ -45,6 +45,26 @@ def test_steps_that_start_again_are_paired_in_order(warned):
     assert warned() == []
 
 
+def test_repeated_steps_are_paired_in_order():
+    reducer = Reducer({"a": "sum"}, 2, Trouble())
+    add(reducer, 0, "a", [(step // 4, step) for step in range(40_000)])
+    combined = add(reducer, 1, "a", [(0, 1)] * 3)
+    combined += add(reducer, 1, "a", [(step // 4, 1) for step in range(3, 40_000)])
+    assert combined == [("a", step // 4, step + 1) for step in range(40_000)]
+    assert reducer.size == 0
+
+
+def test_it_goes_on_when_steps_start_again_and_one_rank_is_a_batch_longer(warned):
+    reducer = Reducer({"a": "sum"}, 2, Trouble())
+    combined = []
+    for epoch in range(3):
+        combined += add(reducer, 0, "a", [(step, epoch) for step in range(4)])
+        combined += add(reducer, 1, "a", [(step, epoch) for step in range(3)])
+    assert combined == [("a", step, 2 * epoch) for epoch in range(3) for step in range(3)]
+    [warning] = warned()
+    assert "rank 1 did not log 'a' at step 3" in warning
+
+
 def test_patterns():
     reducer = Reducer({"t/*": "sum", "t/low": "min", "a[0]?": "max"}, 2, Trouble())
     keys = ["t/x/y", "t/low", "a[0]?", "a0x", "other"]
@@ -66,13 +86,13 @@ def test_a_rule_that_matches_nothing_is_named(warned):
 
 
 def test_a_silent_rank_warns_once_holds_nothing_back_and_bounds_memory(warned, monkeypatch):
-    monkeypatch.setattr(_limits, "UNDELIVERED", 1000)
+    monkeypatch.setattr(_limits, "UNDELIVERED", 5000)
     reducer = Reducer({"*": "sum"}, 2, Trouble())
     for step in range(200):
         add(reducer, 0, "both", [(step, 1)])
         add(reducer, 0, "one", [(step, 1)])
         assert add(reducer, 1, "both", [(step, 1)]) == [("both", step, 2)]
-        assert reducer.size <= 1000
+        assert reducer.size <= 5000
     reducer.close()
     [warning] = warned()
     assert "rank 1 did not log 'one' at step 0" in warning

@@ -37,6 +37,8 @@ def test_the_same_input_gives_the_same_records(tmp_path, stored):
             events = found[folder.relative_to(root)] = readers.events(folder)
             for event in events:
                 event.ClearField("wall_time")
+            # Each tag's own order counts, and that of the records with no tag.
+            events.sort(key=lambda event: [value.tag for value in event.summary.value])
         return found
 
     log_a_bit_of_everything(tmp_path)

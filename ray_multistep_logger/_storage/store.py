@@ -1,0 +1,220 @@
+"""Writes to one disk or store, made by background threads, so that no caller hangs with it.
+
+The threads are daemons, unlike those of `concurrent.futures`, so that one stuck in a dead mount
+does not keep the process from exiting.
+"""
+
+import heapq
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from .. import _limits
+from .._trouble import Trouble
+from .location import Location
+
+T = TypeVar("T")
+_UNWRITTEN = "could not be written"
+
+
+class Lane:
+    """Parts that are written in order. After a failure, `write` is given the same ones again.
+
+    With no `write`, each part is a job that does its own, at once, and that can be repeated.
+    """
+
+    def __init__(self, place: Location, write: Callable[[list[Any]], None] | None = None) -> None:
+        self.place = place
+        self.write = write
+        self.waiting: deque[tuple[Any, int, int]] = deque()  # part, bytes, points
+        self.size = 0
+        self.written = 0  # parts, ever
+        self.taken = 0  # parts at the head of `waiting` that a write has been tried with
+        self.due = math.inf
+        self.give_up_at = math.inf  # when nobody waits any more for the parts taken
+
+
+class Store:
+    def __init__(self, location: Location, trouble: Trouble) -> None:
+        local = location.remote is None
+        self.trouble = trouble
+        self.backlog = 0  # bytes
+        self._delay = _limits.WRITE_EVERY if local else _limits.UPLOAD_EVERY
+        self._patience = _limits.LOCAL_PATIENCE if local else _limits.REMOTE_PATIENCE
+        self._most_threads = _limits.LOCAL_THREADS if local else _limits.REMOTE_THREADS
+        self._lock = threading.RLock()
+        self._work = threading.Condition(self._lock)
+        self._progress = threading.Condition(self._lock)
+        self._dirty: set[Lane] = set()
+        self._busy: set[Lane] = set()
+        self._queue: list[tuple[float, int, Lane]] = []  # a heap, with stale entries
+        self._order = itertools.count()
+        self._moved_at = 0.0
+        self._closed = False
+        self._threads: list[threading.Thread] = []
+        self._fetching: threading.Thread | None = None
+        self._add_thread()
+
+    def put(
+        self, lane: Lane, part: Any, size: int, points: int = 0, *, vital: bool = False
+    ) -> bool:
+        """Tell whether there was room. A `vital` part has more, as later ones depend on it."""
+        size += _limits.OVERHEAD
+        room = max(0, _limits.UNDELIVERED * (1 + vital) - size)
+        with self._lock:
+            if self.backlog > room and not self._wait(lambda: self.backlog <= room):
+                self.trouble.lose(points, _UNWRITTEN)
+                return False
+            lane.waiting.append((part, size, points))
+            lane.size += size
+            self.backlog += size
+            self._dirty.add(lane)
+            if not lane.taken and (lane.due == math.inf or lane.size >= _limits.UPLOAD_BYTES):
+                self._schedule_next(lane)
+        return True
+
+    def sync(self) -> bool:
+        """Write what waits, and tell if that worked. What gets nowhere is waited for once."""
+        with self._lock:
+            return self._wait(lambda: False)
+
+    def hurry(self) -> None:
+        """Begin what `sync` would wait for."""
+        with self._lock:
+            for lane in self._dirty:
+                if not lane.taken:
+                    self._schedule(lane, 0)
+
+    def fetch(self, read: Callable[[], T]) -> T | None:
+        """Give what `read` does, or None if it fails or hangs. A hang is waited for once."""
+        found: list[T] = []
+
+        def run() -> None:
+            with suppress(Exception):  # pyarrow and fsspec raise many kinds
+                found.append(read())
+
+        if not (self._fetching and self._fetching.is_alive()):
+            self._fetching = threading.Thread(target=run, name="multistep-read", daemon=True)
+            self._fetching.start()
+            self._fetching.join(self._patience)
+        return found[0] if found else None
+
+    def close(self) -> None:
+        """Finish within a bounded time, and count what is left."""
+        with self._lock:
+            for lane in self._dirty - self._busy:
+                lane.give_up_at = max(lane.give_up_at, time.monotonic() + _limits.LAST_TRY)
+                self._schedule(lane, 0)
+            self.sync()
+            self.trouble.lose(sum(n for lane in self._dirty for *_, n in lane.waiting), _UNWRITTEN)
+            self._closed = True
+            self._work.notify_all()
+            idle = [] if self._busy else self._threads
+        for thread in idle:
+            thread.join()
+
+    def _wait(self, enough: Callable[[], bool]) -> bool:
+        self.hurry()
+        goals = [(lane, lane.written + len(lane.waiting)) for lane in self._dirty]
+        for lane, goal in goals:
+            while lane.written < goal and not enough():
+                if not lane.taken:
+                    self._schedule(lane, 0)
+                give_up_at = lane.give_up_at
+                if not lane.taken and len(self._busy) == len(self._threads):  # it waits its turn
+                    give_up_at = self._moved_at + self._patience
+                if (left := give_up_at - time.monotonic()) <= 0:
+                    self._warn(lane, f"no answer in {self._patience:.0f} s")
+                    break
+                self._progress.wait(min(left, _limits.TICK))
+        return enough() or all(lane.written >= goal for lane, goal in goals)
+
+    def _schedule_next(self, lane: Lane) -> None:
+        urgent = lane.write is None or lane.size >= _limits.UPLOAD_BYTES
+        self._schedule(lane, 0 if urgent else self._delay)
+
+    def _schedule(self, lane: Lane, delay: float) -> None:
+        if (due := time.monotonic() + delay) < lane.due:
+            lane.due = due
+            heapq.heappush(self._queue, (due, next(self._order), lane))
+            if self._queue[0][2] is lane:
+                self._work.notify()
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._run, name="multistep-store", daemon=True)
+        with suppress(RuntimeError):  # Python is exiting, so those that we have must do
+            thread.start()
+            self._threads.append(thread)
+
+    def _run(self) -> None:
+        while lane := self._take():
+            with self._lock:
+                parts = [part for part, _, _ in itertools.islice(lane.waiting, lane.taken)]
+            try:
+                lane.write(parts) if lane.write else parts[0]()
+            except Exception as error:  # pyarrow and fsspec raise many kinds
+                self._finish(lane, error)
+            else:
+                self._finish(lane, None)
+            del parts
+
+    def _take(self) -> Lane | None:
+        with self._lock:
+            while not self._closed:
+                now = time.monotonic()
+                if not self._queue or self._queue[0][0] > now:
+                    self._work.wait(self._queue[0][0] - now if self._queue else None)
+                    continue
+                due, _, lane = heapq.heappop(self._queue)
+                if due == lane.due:
+                    self._begin(lane, now)
+                    return lane
+        return None
+
+    def _begin(self, lane: Lane, now: float) -> None:
+        if not lane.taken:
+            size = 0
+            for _, more, _ in lane.waiting:
+                lane.taken, size = lane.taken + 1, size + more
+                if lane.write is None or size >= _limits.UPLOAD_BYTES:
+                    break
+            lane.give_up_at = now + self._patience + (size >> 20)  # a second for each MiB
+            if not self._busy:
+                self._moved_at = now
+        lane.due = math.inf
+        self._busy.add(lane)
+        if len(self._busy) == len(self._threads) < self._most_threads:
+            self._add_thread()
+        elif self._queue:
+            self._work.notify()
+
+    def _finish(self, lane: Lane, error: Exception | None) -> None:
+        if error:
+            self._warn(lane, error)
+        with self._lock:
+            self._busy.remove(lane)
+            self._progress.notify_all()
+            if error:
+                self._schedule(lane, _limits.RETRY_AFTER)
+                return
+            size = sum(lane.waiting.popleft()[1] for _ in range(lane.taken))
+            lane.size -= size
+            self.backlog -= size
+            lane.written += lane.taken
+            lane.taken, lane.give_up_at, self._moved_at = 0, math.inf, time.monotonic()
+            if lane.waiting:
+                self._schedule_next(lane)
+            else:
+                self._dirty.remove(lane)
+
+    def _warn(self, lane: Lane, cause: object) -> None:
+        self.trouble.warn_once(
+            "write",
+            f"cannot write to {lane.place.path}: {cause}. Training goes on. Up to "
+            f"{_limits.UNDELIVERED >> 20} MiB of points wait in memory until writing works again.",
+        )

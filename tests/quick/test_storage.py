@@ -1,0 +1,150 @@
+"""Stores that fail, hang, tear writes and are slow."""
+
+import gc
+import random
+import threading
+import time
+import tracemalloc
+
+import pytest
+
+import readers
+from helpers import line, run_script, wait_for
+from ray_multistep_logger import read_scalars
+from ray_multistep_logger._batch import POINT, SCALAR
+from ray_multistep_logger._delivery.mailbox import Address
+from ray_multistep_logger._delivery.outbox import Outbox
+from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._trouble import Trouble
+from readers import curves
+from stores import Unreliable
+
+
+def write(outputs, steps, sub_run="", value=None):
+    if not hasattr(outputs, "journal"):
+        outputs.journal = outputs.open()
+    points = b"".join(POINT.pack(1e9, step, step if value is None else value) for step in steps)
+    outputs.journal.write([(sub_run, "a", SCALAR, points)], "sender", 1)
+
+
+@pytest.mark.parametrize("objects", [False, True])
+@pytest.mark.parametrize("seed", range(25))
+def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, objects, seed):
+    limits(RETRY_AFTER=0.001, UPLOAD_EVERY=0.001, REWRITE_BYTES=2000)
+    rng, saved, truth = random.Random(seed), 0, {}
+    for attempt in range(3):
+        store = Unreliable(objects=objects, faults=0.4, seed=seed + attempt)
+        outputs = Outputs(store.at(tmp_path), Trouble())
+        step = saved
+        for _ in range(rng.randint(2, 8)):
+            steps = range(step, step := step + rng.randint(1, 30))
+            write(outputs, steps, value=attempt)
+            truth |= dict.fromkeys(steps, attempt)
+            if rng.random() < 0.4:
+                outputs.sync()
+                saved = step
+        store.awake.clear()  # killed, with whatever was under way
+        wait_for(lambda: store.written == (time.sleep(0.005) or store.written))  # noqa: B023
+        assert curves(tmp_path).get("a", [])[:saved] == sorted(truth.items())[:saved]
+        assert store.shrunk == []
+    stored = read_scalars(tmp_path, include_superseded=True)
+    assert not stored[~stored["superseded"]].duplicated("step").any()
+
+
+@pytest.mark.parametrize("objects", [False, True])
+def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, objects, warned):
+    limits(RETRY_AFTER=0.001, REWRITE_BYTES=2000)
+    outputs = Outputs(Unreliable(objects=objects, faults=0.5).at(tmp_path), Trouble())
+    for first in range(0, 1000, 20):
+        write(outputs, range(first, first + 20))
+        outputs.sync()
+    outputs.close()
+    assert [step for step, _ in readers.values(tmp_path, "a")] == list(range(1000))
+    [warning] = warned()
+    assert "cannot write to" in warning
+
+
+def test_files_grow_with_bytes_and_not_with_time(tmp_path):
+    """A day of one point a second, with an upload for each ten minutes."""
+    outputs = Outputs(Unreliable(objects=True).at(tmp_path), Trouble())
+    for first in range(0, 86_400, 600):
+        write(outputs, range(first, first + 600))
+        outputs.sync()
+    outputs.close()
+    assert len(readers.event_files(tmp_path)) == 4
+    assert list(read_scalars(tmp_path, include_superseded=True)["step"]) == list(range(86_400))
+
+
+def test_uploads_run_side_by_side(tmp_path):
+    class Meeting(Unreliable):
+        def _open(self, *args, **options):
+            together.wait()
+            return super()._open(*args, **options)
+
+    together = threading.Barrier(30, timeout=20)
+    outputs = Outputs(Meeting(objects=True).at(tmp_path), Trouble())
+    for run in range(150):
+        write(outputs, [0], str(run))
+    outputs.close()
+    assert not together.broken
+    assert len(read_scalars(tmp_path)) == 150
+
+
+def test_a_hung_mount_is_trouble_like_any_other(tmp_path, monkeypatch, limits, warned):
+    awake, append = threading.Event(), Location.append
+    monkeypatch.setattr(Location, "append", lambda *args: awake.wait() and append(*args))
+    limits(LOCAL_PATIENCE=0.1, UNDELIVERED=10_000)
+    outputs = Outputs(Location(str(tmp_path)), Trouble())
+    for first in range(0, 1000, 100):
+        write(outputs, range(first, first + 100))
+        assert not outputs.store.sync()
+        assert outputs.store.backlog <= 10_000
+    [warning] = warned()
+    assert "no answer" in warning
+
+    awake.set()
+    wait_for(lambda: not outputs.store.backlog)
+    write(outputs, [1000])
+    outputs.close()
+    assert curves(tmp_path) == {"a": line([*range(200), 1000])}
+    assert "800 points were dropped" in warned()[1]
+
+
+def test_the_limit_on_an_outbox_counts_what_small_batches_really_take(network, limits):
+    limits(UNDELIVERED=1 << 20)
+    outbox = Outbox(Address("nobody", "run", 1, None))
+    gc.collect()
+    tracemalloc.start()
+    for step in range(10_000):
+        outbox.add([("", "a", SCALAR, POINT.pack(0, step, 0))])
+        outbox.send()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 1 << 19 < held <= 1 << 20
+
+
+@pytest.mark.parametrize("child", ["fork", "multiprocessing"])
+def test_a_writer_in_a_short_lived_child(tmp_path, child):
+    source = """
+        import multiprocessing, os, sys
+        from ray_multistep_logger import SummaryWriter
+
+        writer = SummaryWriter("run")
+        writer.add_scalar("parent", 0, 0)
+
+        def work():
+            for step in range(200):
+                writer.add_scalar("child", step, step)
+
+        if sys.argv[1] == "multiprocessing":
+            multiprocessing.get_context("fork").Process(target=work).start()
+        elif os.fork():
+            os.wait()
+        else:
+            work()
+            os._exit(0)
+    """
+    assert run_script(tmp_path, source, child) == ""
+    stored = read_scalars(tmp_path, include_superseded=True).groupby("key")["step"].apply(list)
+    assert dict(stored) == {"parent": [0], "child": list(range(200))}
