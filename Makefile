@@ -1,5 +1,5 @@
 PYTHON ?= python3
-EXTRAS = media,lightning,transformers,sb3,rllib
+EXTRAS = media,plot,mlflow,wandb,lightning,transformers,sb3,rllib
 OLDEST_RAY = 2.50.0
 
 # Few of the frameworks' modules are ever imported, so those are compiled on first use.
@@ -16,7 +16,7 @@ test: lint
 	.venv/bin/pytest --numprocesses 2 --dist worksteal
 
 quick: .venv/.dev
-	.venv/bin/pytest tests/quick
+	.venv/bin/pytest tests/quick --numprocesses 2
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -31,10 +31,10 @@ picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
 
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest tests/tune tests/train
+	.venv-oldest/bin/pytest tests/tune tests/train --numprocesses 2 --dist worksteal
 
 test-release: .venv/.dev
-	.venv/bin/pytest tests/release
+	.venv/bin/pytest -m release --numprocesses 2 --dist worksteal
 
 # Dependency groups need pip 25.1.
 %/bin/pip:

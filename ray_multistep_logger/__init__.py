@@ -9,15 +9,29 @@ from typing import TYPE_CHECKING
 
 from . import _discovery, testing
 from ._recording import router as _router
-from ._recording.calls import flush, log, log_dict, log_histogram, log_image, log_series, log_text
+from ._recording.calls import (
+    aggregate,
+    flush,
+    log,
+    log_dict,
+    log_histogram,
+    log_image,
+    log_series,
+    log_text,
+    set_step,
+)
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ._backends.tracker import Tracker
     from ._local import log_to
+    from ._reading.plots import plot_scalars
     from ._reading.scalars import read_scalars
     from ._recording.log_handler import LogHandler
+    from ._sub_runs import sub_run
     from ._train.callback import MultiStepTrainCallback
     from ._tune.callback import MultiStepLoggerCallback
+    from ._writer.adoption import adopt_writers
     from ._writer.summary_writer import SummaryWriter
 
 _router.finders.append(_discovery.find_run)
@@ -27,6 +41,9 @@ __all__ = [
     "MultiStepLoggerCallback",
     "MultiStepTrainCallback",
     "SummaryWriter",
+    "Tracker",
+    "adopt_writers",
+    "aggregate",
     "flush",
     "log",
     "log_dict",
@@ -35,7 +52,10 @@ __all__ = [
     "log_series",
     "log_text",
     "log_to",
+    "plot_scalars",
     "read_scalars",
+    "set_step",
+    "sub_run",
     "testing",
 ]
 
@@ -45,6 +65,10 @@ _LAZY = {
     "MultiStepLoggerCallback": "._tune.callback",
     "MultiStepTrainCallback": "._train.callback",
     "SummaryWriter": "._writer.summary_writer",
+    "Tracker": "._backends.tracker",
+    "adopt_writers": "._writer.adoption",
+    "plot_scalars": "._reading.plots",
+    "sub_run": "._sub_runs",
     "log_to": "._local",
     "read_scalars": "._reading.scalars",
 }

@@ -15,6 +15,10 @@ _TRAIN_V1 = (
     "points logged in a Ray Train v1 worker are not kept. Set RAY_TRAIN_V2_ENABLED=1, and pass "
     "callbacks=[MultiStepTrainCallback()] to ray.train.RunConfig."
 )
+_TRAIN_LOCAL = (
+    "Ray Train's local mode (num_workers=0) calls no callback, so nothing that is logged is kept. "
+    "Call `fit()` inside `with log_to(directory):`."
+)
 
 
 def find_run() -> None:
@@ -28,3 +32,5 @@ def find_run() -> None:
         router.set_run(Recorder(None, reason=_NO_TRAIN_CALLBACK))
     elif _ray_compat.is_train_v1_worker():
         router.set_run(Recorder(None, reason=_TRAIN_V1))
+    elif _ray_compat.is_train_local_mode():  # which runs in the user's own process
+        router.OUTSIDE.reason = _TRAIN_LOCAL

@@ -14,6 +14,10 @@ NESTING = 32
 ITEM_BYTES = 64 << 20
 """One encoded image, text or other item. Several must fit in `UNDELIVERED`."""
 
+FILE_BYTES = 128 << 20
+EMBEDDING_ELEMENTS = 1 << 23
+"""One embedding's file, and the numbers in it, each of which takes up to 25 bytes as text."""
+
 ELEMENTS = 50_000_000
 """Numbers that we would have to build: from a range, nested lists or a broadcast array."""
 
@@ -43,6 +47,9 @@ TICK = 0.2
 SEND_EARLY = 8 << 20
 """Points leave at this size without waiting for a result or the live interval."""
 
+WINDOW_BYTES = 64 << 10
+"""Values of one step that wait to be folded into their window. Folding many at once is cheaper."""
+
 FLUSH_PATIENCE = 60.0
 """The longest that a call waits for its recorder's thread, whose own waits are all shorter."""
 
@@ -53,7 +60,7 @@ EAGER_IN_CHILD = 100
 """A writer's calls that are stored at once in a child process, which its pool may kill."""
 
 GUESTS = 32
-"""Runs that one task or actor process stays connected to. Each takes a thread."""
+"""Connections that one task or actor process keeps for later calls, of each kind."""
 
 # Delivery.
 
@@ -97,6 +104,20 @@ TRAIN_SHUTDOWN = 4.0
 FINALLY_PATIENCE = 5.0
 """For a stopped function's `finally:` blocks, which Ray does not wait for."""
 
+# The journal.
+
+LATE_POINTS = 10_000
+"""How far back in a sub-run's curve a late point is put in its place. All after it is rewritten."""
+
+LATE_BYTES = 16 << 20
+"""What one run keeps for that, shared by its curves."""
+
+RELEASE_AFTER = 5.0
+"""From a trial's end until the driver forgets its curves. Its `cleanup` logs in between."""
+
+MARKS_AWAITED = 1000
+"""Checkpoints of one attempt for which the driver still expects word from the worker."""
+
 # Storage.
 
 WRITE_EVERY = 0.2
@@ -125,10 +146,47 @@ RETRY_AFTER = 1.0
 LAST_TRY = 3.0
 """At the end, for a store that has been given up on."""
 
+SCAN_PATIENCE = 120.0
+"""For reading all of a run's events, which only a resume with no mark, or with a hole, needs."""
+
+# Trackers.
+
+POINTS_PER_MINUTE = 6000
+"""The default for one run: a twentieth of what MLflow on sqlite takes, at best."""
+
+TRACK_EVERY = 5.0
+"""How often a run's points are thinned and sent. Each call has a cost of its own."""
+
+TRACKER_BATCH = 1000
+"""Points in one call: the most that MLflow's server takes in a request."""
+
+TRACKER_BYTES = 64 << 20
+"""What waits for one tracker. The event files have it all anyway."""
+
+TRACKER_BACKOFF = 30.0
+"""The longest wait between tries, which doubles from `RETRY_AFTER`."""
+
+TRACKER_TRIES = 8
+"""For a text, image or config, which may be refused for good. Scalars are tried to the end."""
+
+TRACKER_STALL = 30.0
+TRACKER_END = 120.0
+"""At the end: for a tracker that takes nothing, and for one that is only slow."""
+
 # Reading.
 
-READ_BLOCK = 64 << 10
-"""Parsed at a time."""
+READ_BLOCK = 1 << 20
+"""Read at a time: it fits the CPU's cache, and bounds memory."""
+
+READ_THREADS = 8
+"""Runs of a remote store that are read at one time."""
 
 READ_AHEAD = 4 << 20
 """Each read of a remote file is a request."""
+
+PLOT_COLUMNS = 1500
+"""Places along one curve's x axis that are drawn: more than a printed axes has pixels."""
+
+PLOTTED_KEYS = 24
+LEGEND_ENTRIES = 60
+"""In one figure. With more, nobody could read it."""

@@ -2,11 +2,19 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from . import _limits
-from ._batch import Column
+from ._backends.tracker import RunInfo, Tracker, check_trackers
+from ._batch import ROW, Column, Origin
+from ._delivery import transport
+from ._delivery.mailbox import Address
+from ._delivery.receiver import Receiver, Write
+from ._events import hparams, summaries
 from ._recording import router
 from ._recording.recorder import Recorder
 from ._runs.outputs import Outputs
@@ -15,47 +23,74 @@ from ._trouble import Trouble
 
 
 @contextmanager
-def log_to(directory: str | os.PathLike[str]) -> Iterator[None]:
+def log_to(
+    directory: str | os.PathLike[str], *, trackers: Sequence[Tracker] | None = None
+) -> Iterator[None]:
     """Write what any thread logs inside the block to `directory`, a path or a URI.
 
     The same training code then runs in a plain script or a debugger, and shows live. A relative
     path is resolved on entry. If the folder has event files already, the first point of each key
     supersedes that key's earlier points from its step on. Blocks may nest: the innermost wins.
+    Each block is a new run of each of `trackers`.
     """
-    with router.block(record_to(absolute(directory, "directory"))):
-        yield
+    local = LocalRun(absolute(directory, "directory"), check_trackers(trackers))
+    with router.block(local.recorder):
+        try:
+            yield
+        except BaseException as error:
+            if not (isinstance(error, SystemExit) and not error.code):
+                local.run.finish("failed" if isinstance(error, Exception) else "interrupted")
+            raise
 
 
-def record_to(directory: str, eager: float = 0) -> Recorder:
-    outlet = _ToJournal(Location.parse(directory))
-    recorder = Recorder(outlet, _limits.LOCAL_LIVE_INTERVAL, eager=eager)
-    # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
-    outlet.at_exit = atexit.register(recorder.close)
-    return recorder
+class LocalRun:
+    """A recorder, and the outlet that joins it straight to a journal."""
 
-
-class _ToJournal:
-    at_exit: Callable[[], None]
-
-    def __init__(self, location: Location) -> None:
-        self._outputs = Outputs(location, Trouble())
-        self._journal = self._outputs.open()
+    def __init__(self, directory: str, trackers: Sequence[Tracker] = (), **options: Any) -> None:
+        location = Location.parse(directory)
+        self._info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
+        self._trouble = Trouble()
+        self._outputs = Outputs(location, self._trouble, trackers=trackers)
+        self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
+        self.run = self._outputs.open(self._info)
+        self.run.configure({})
+        self.run.finish("finished")
+        self.recorder = Recorder(self, _limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
+        # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
+        atexit.register(self.recorder.close)
 
     def add(self, columns: list[Column]) -> None:
-        self._journal.write(columns, sender="local", attempt=1)
+        self.run.journal.write(columns, sender="local", attempt=1)
+        for sub_run, key, kind, data in columns:
+            if kind == ROW and key != hparams.END and not sub_run:
+                content = summaries.builders().Summary.FromString(data[2]).value[0].metadata
+                self.run.configure(hparams.read_start(content.plugin_data.content))
 
     def send(self) -> None:
         """The journal has passed everything on already."""
 
     def flush(self) -> None:
+        if self._receiver:
+            self._receiver.drain()
         self._outputs.sync()
 
     def poll(self) -> int:
+        if self._receiver:
+            self._receiver.poll()
         return 0
 
     def close(self) -> None:
+        if self._receiver:
+            self._receiver.close()
         self._outputs.close()
-        atexit.unregister(self.at_exit)
+        atexit.unregister(self.recorder.close)
 
-    def address(self) -> None:
-        return None
+    def address(self, *, make: bool) -> Address | None:
+        if make and not self._receiver and transport.current.is_running():
+            self._receiver = Receiver(self._info.id, self._find, self._trouble)
+        if not self._receiver:
+            return None
+        return Address(self._receiver.mailbox, self._info.name, 1, _limits.LOCAL_LIVE_INTERVAL)
+
+    def _find(self, origin: Origin) -> Write:
+        return partial(self.run.journal.write, sender=origin.sender, attempt=1)

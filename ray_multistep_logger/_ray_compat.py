@@ -6,6 +6,7 @@
 import importlib
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -17,6 +18,9 @@ OLDEST_RAY = "2.50"
 _TRAINABLE = "ray.tune:Trainable"
 _TRIAL = "ray.tune.experiment.trial:Trial"
 _TRAIN_HOOKS = "ray.train.v2._internal.execution.callback"
+_TRAIN_CONTEXT = "ray.train.v2._internal.execution.context"
+_TRAIN_CONTROLLER = "ray.train.v2._internal.execution.controller.controller:TrainController"
+_TRAIN_REPORTS = "ray.train.v2._internal.execution.checkpoint.report_handler:ReportCallbackHandler"
 _TRAIN_STATES = "ray.train.v2._internal.execution.controller.state"
 
 # "module:attribute" must exist. With " uses name", that function's code must mention the name,
@@ -32,6 +36,12 @@ TUNE_NAMES = {
     f"{_TRAINABLE}.__init__ uses _storage": "gives the paths that name the mailbox and the run",
     f"{_TRAINABLE}.__init__ uses _monitor": "is set just after `setup()`, and so marks its end",
     f"{_TRAINABLE}.train uses log_result": "is called with each finished result",
+    "ray.tune.execution.tune_controller:TuneController.__init__ uses _scheduler_alg": (
+        "knows which values PBT will change"
+    ),
+    "ray.tune.callback:CallbackList.__init__ uses _callbacks": "shows Ray's own tracker callbacks",
+    "ray.train._internal.syncer:Syncer.sync_up": "can be told to leave our live copies out",
+    f"{_TRIAL}.on_checkpoint uses checkpoint_manager": "knows which checkpoints are kept",
     "ray.tune:ResultGrid.__init__ uses _experiment_analysis": "has the ids of failed trials too",
     "ray.train._internal.session:get_session": "gives a function trial's session",
     "ray.train._internal.session:_TrainSession.reset uses training_thread": (
@@ -47,13 +57,18 @@ TRAIN_NAMES = {
     f"{_TRAIN_HOOKS}:ReportCallback.after_report": "gives what the ranks reported",
     f"{_TRAIN_HOOKS}:WorkerCallback.after_init_train_context": "connects a worker",
     f"{_TRAIN_HOOKS}:WorkerCallback.before_worker_shutdown": "sends a worker's last points",
-    f"{_TRAIN_HOOKS}:TrainContextCallback.on_report": "sends points ahead of a checkpoint",
-    f"{_TRAIN_STATES}:AbortedState": "is the state after Ctrl-C",
-    "ray.train.v2._internal.execution.context:get_train_context": "gives a worker's rank",
-    "ray.train.v2.api.config:RunConfig.storage_context": "gives the run's folder",
-    "ray.train.v2._internal.execution.storage:StorageContext.checkpoint_manager_snapshot_path": (
-        "tells a resumed run from a new one"
+    f"{_TRAIN_CONTEXT}:TrainContext.report uses _sync_checkpoint_dir_name_across_ranks": (
+        "is where the ranks meet in a report, and so can learn of a checkpoint"
     ),
+    f"{_TRAIN_CONTROLLER}.__init__ uses _checkpoint_manager": "knows what a run resumes from",
+    f"{_TRAIN_CONTROLLER}.__init__ uses _worker_group_callbacks_to_propagate": "has the next",
+    f"{_TRAIN_REPORTS}.__init__ uses _report_callbacks": "orders us ahead of Ray's own saving",
+    "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer._initialize_and_run_controller": (
+        "is the one caller that is given trackers' credentials"
+    ),
+    f"{_TRAIN_STATES}:AbortedState": "is the state after Ctrl-C",
+    f"{_TRAIN_CONTEXT}:get_train_context": "gives a worker's rank",
+    "ray.train.v2.api.config:RunConfig.storage_context": "gives the run's folder",
 }
 
 
@@ -86,12 +101,13 @@ def _mentions(code: Any, name: str) -> bool:
 
 def live_trainable() -> Any:
     """The Trainable that this process is the actor of, if any."""
-    worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
     base = getattr(sys.modules.get("ray.tune"), "Trainable", ())
-    for actor in list(getattr(worker, "actors", {}).values()):
-        if isinstance(actor, base) and storage_of(actor) is not None:
-            return actor
-    return None
+    return next((a for a in _actors() if isinstance(a, base) and storage_of(a) is not None), None)
+
+
+def _actors() -> list[Any]:
+    worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
+    return list(getattr(worker, "actors", {}).values())
 
 
 def storage_of(trainable: Any) -> Any:
@@ -118,11 +134,22 @@ def is_train_v1_worker() -> bool:
 
 def train_rank() -> int | None:
     """The rank of this Train v2 worker, or None in any other process."""
-    module: Any = sys.modules.get("ray.train.v2._internal.execution.context")
+    module: Any = sys.modules.get(_TRAIN_CONTEXT)
     try:
         return int(module.get_train_context().get_world_rank())
     except (AttributeError, RuntimeError):
         return None
+
+
+def is_train_local_mode() -> bool:
+    module = sys.modules.get("ray.train.v2._internal.execution.train_fn_utils")
+    return type(getattr(module, "_train_fn_utils", None)).__name__ == "LocalTrainFnUtils"
+
+
+def is_starting_train_controller() -> bool:
+    """Tell whether what is being pickled now goes to a Train run's controller, and nowhere else."""
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "_initialize_and_run_controller" in names
 
 
 def call_in_actor(trial: Any, function: Callable[..., Any], *args: Any) -> Any:
@@ -138,6 +165,30 @@ def resume_metrics(trial: Any) -> dict[str, Any]:
     """
     checkpoint = trial.latest_checkpoint_result
     return checkpoint.metrics if checkpoint else {}
+
+
+def kept_checkpoints(trial: Any) -> list[Any] | None:
+    """Give None if the trial keeps them all."""
+    manager = trial.run_metadata.checkpoint_manager
+    return manager.best_checkpoint_results if manager.checkpoint_config.num_to_keep else None
+
+
+def _tune_controller() -> Any:
+    """That of the Tune run which is calling us. It hands its callbacks nothing that leads to it."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next((f for f in frames if f.f_code.co_filename.endswith("tune_controller.py")), None)
+    return frame and frame.f_locals.get("self")
+
+
+def mutations() -> dict[str, Any]:
+    """What the scheduler may change in a trial's config."""
+    scheduler = getattr(_tune_controller(), "_scheduler_alg", None)
+    names = ("_hyperparam_mutations", "_hyperparam_bounds")  # PBT's, and PB2's
+    return {k: v for name in names for k, v in (getattr(scheduler, name, None) or {}).items()}
+
+
+def tune_callbacks() -> list[Any]:
+    return list(getattr(getattr(_tune_controller(), "_callbacks", None), "_callbacks", ()))
 
 
 def sampled_paths(trial: Any) -> list[str]:
@@ -164,7 +215,7 @@ def train_callback_bases() -> tuple[type, ...]:
     """Ray calls the internal hooks only on a class that does not also inherit `UserCallback`."""
     require(TRAIN_NAMES)
     hooks = importlib.import_module(_TRAIN_HOOKS)
-    kinds = ("Controller", "WorkerGroup", "Report", "Worker", "TrainContext")
+    kinds = ("Controller", "WorkerGroup", "Report", "Worker")
     return tuple(getattr(hooks, f"{kind}Callback") for kind in kinds)
 
 
@@ -172,8 +223,51 @@ def is_aborted(state: Any) -> bool:
     return isinstance(state, importlib.import_module(_TRAIN_STATES).AbortedState)
 
 
-def train_folder(run_context: Any) -> tuple[Any, str, str]:
-    """The file system, a Train run's folder, and the file that exists if it has checkpoints."""
+def train_folder(run_context: Any) -> tuple[Any, str]:
     storage = run_context.run_config.storage_context
-    snapshot = storage.checkpoint_manager_snapshot_path
-    return storage.storage_filesystem, storage.experiment_fs_path, snapshot
+    return storage.storage_filesystem, storage.experiment_fs_path
+
+
+class TrainController:
+    """Ray's controller of a Train run, seen from inside its process."""
+
+    def __init__(self) -> None:
+        ray_s = next(actor for actor in _actors() if hasattr(actor, "_checkpoint_manager"))
+        self._checkpoints = ray_s._checkpoint_manager
+        hooks = ray_s._worker_group_callbacks_to_propagate
+        self._reports = next(hook for hook in hooks if hasattr(hook, "_report_callbacks"))
+
+    def put_first(self, kind: type) -> None:
+        """Have callbacks of a kind hear of a report before Ray stores that it has a checkpoint."""
+        self._reports._report_callbacks.sort(key=lambda callback: not isinstance(callback, kind))
+
+    def reporting_ranks(self, count: int) -> list[int]:
+        """Preempted ranks may be left out of a report."""
+        return sorted(getattr(self._reports, "_required_ranks", None) or range(count))
+
+    def latest_checkpoint(self) -> str | None:
+        latest = self._checkpoints.latest_checkpoint_result
+        return str(latest.checkpoint.path) if latest else None
+
+    def kept_checkpoints(self) -> list[str]:
+        return [result.checkpoint.path for result in self._checkpoints.best_checkpoint_results]
+
+
+def watch_reports(before: Callable[[bool], None], after_meeting: Callable[[], None]) -> None:
+    """In a Train worker, call back as each report begins, and when all ranks have come to it.
+
+    `before` is told whether this rank has a checkpoint.
+    """
+    context = importlib.import_module(_TRAIN_CONTEXT).get_train_context()
+    report, meet = context.report, context._sync_checkpoint_dir_name_across_ranks
+
+    def our_report(metrics: Any, checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        before(checkpoint is not None)
+        return report(metrics, checkpoint, *args, **kwargs)
+
+    def our_meeting(*args: Any, **kwargs: Any) -> Any:
+        name = meet(*args, **kwargs)
+        after_meeting()
+        return name
+
+    context.report, context._sync_checkpoint_dir_name_across_ranks = our_report, our_meeting

@@ -6,7 +6,7 @@ exception in somebody's training loop.
 
 import logging
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 LOGGER = logging.getLogger("ray_multistep_logger")
 
@@ -16,16 +16,25 @@ def warn(message: str) -> None:
     LOGGER.warning("ray_multistep_logger: %s", message)
 
 
+def some_of(names: Sequence[object]) -> str:
+    """List names in a message."""
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + more
+
+
 class Trouble:
     """What has gone wrong in one run."""
 
     def __init__(self) -> None:
-        self._warned: set[Hashable] = set()
+        self._warned: dict[Hashable, object] = {}
         self._lost: Counter[str] = Counter()
 
+    def is_new(self, topic: Hashable) -> bool:
+        """True once for each topic, in whichever thread."""
+        return self._warned.setdefault(topic, token := object()) is token
+
     def warn_once(self, topic: Hashable, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
+        if self.is_new(topic):
             warn(message)
 
     def lose(self, points: int, cause: str) -> None:

@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 from ._batch import SCALAR, Column
 from ._recording import router
 from ._recording.recorder import Recorder
-from ._recording.scope import EXACT_POINT
+from ._recording.track import EXACT_POINT
 
 __all__ = ["capture"]
 
 
-class Point(NamedTuple):
+class _Triple(NamedTuple):
     key: str
     value: Any
     step: int
+
+
+class Point(_Triple):
+    sub_run = ""  # no field, so that a point stays a triple
 
 
 @contextmanager
@@ -24,7 +28,8 @@ def capture() -> Iterator[list[Point]]:
 
     The list fills as the calls are made, in their order, and nothing is written anywhere. A
     scalar's value is a float at full precision, a text's is its string, and a histogram's or an
-    image's is a numpy array. Wrong arguments raise as they would in a real run.
+    image's is a numpy array. Each also has an attribute `sub_run`. Wrong arguments raise as they
+    would in a real run.
     """
     points: list[Point] = []
     with router.block(Recorder(_ToList(points), exact=True)):
@@ -36,16 +41,18 @@ class _ToList:
         self._points = points
 
     def add(self, columns: list[Column]) -> None:
-        for _, key, kind, data in columns:
+        for sub_run, key, kind, data in columns:
             if kind == SCALAR:
-                self._points += [
-                    Point(key, v, step) for _, step, v in EXACT_POINT.iter_unpack(data)
-                ]
+                points = [Point(key, v, step) for _, step, v in EXACT_POINT.iter_unpack(data)]
             else:
                 step, _, value = data
-                self._points.append(
-                    Point(key, value.copy() if hasattr(value, "copy") else value, step)
-                )
+                points = [Point(key, value.copy() if hasattr(value, "copy") else value, step)]
+            for point in points:
+                point.sub_run = sub_run
+            self._points += points
+
+    def address(self, *, make: bool) -> None:
+        return None
 
     def poll(self) -> int:
         return 0
@@ -53,4 +60,4 @@ class _ToList:
     def send(self) -> None:
         """The list has everything already."""
 
-    flush = close = address = send
+    flush = close = send

@@ -24,10 +24,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent == HERE / "quick":
             item.add_marker(pytest.mark.quick)
+        elif item.path.parent == HERE / "release":
+            item.add_marker(pytest.mark.release)
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +93,9 @@ def example(cluster, tmp_path, monkeypatch):
         return output, sorted({file.parent for file in tmp_path.rglob("*tfevents*")})
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(tmp_path_factory, monkeypatch):
+    """Writers and libraries make folders in the working directory."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())

@@ -13,6 +13,8 @@ from ray_multistep_logger import MultiStepLoggerCallback, _limits
 from ray_multistep_logger._delivery import transport
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
 from ray_multistep_logger._recording import router
+from ray_multistep_logger._train.controller import Controller, Options
+from ray_multistep_logger._train.worker import Worker
 from ray_multistep_logger._tune import trial as link
 from tuning import make_trials
 
@@ -35,6 +37,10 @@ class Network:
         monkeypatch.setattr(_limits, "NAME_PATIENCE", 0)
         monkeypatch.setattr(router, "_run", router.OUTSIDE)
         monkeypatch.setattr(link, "_link", None)
+        monkeypatch.setenv("RAY_CHDIR_TO_TRIAL_DIR", "0")
+
+    def is_running(self):
+        return True
 
     def create(self, name):
         if self.down or name in self.mailboxes:
@@ -125,6 +131,21 @@ class Tune:
         self.trial.on_checkpoint(saved)
         self.poll()
 
+    def pause(self):
+        self._task("stop")
+        self.trial.status = self.trial.PENDING
+
+    def exploit(self, trial, donor):
+        manager = trial.run_metadata.checkpoint_manager
+        manager._latest_checkpoint_result = donor.latest_checkpoint_result
+
+    def restore(self):
+        """A new driver takes over."""
+        self.callback.get_state()
+        self.end()
+        self.callback.setup()
+        self.poll()
+
     def kill(self):
         """The worker dies."""
         router.scope().recorder.abandon()
@@ -150,12 +171,66 @@ class Tune:
         getattr(self.callback, name)(iteration=0, trials=self.trials, trial=self.trial, **more)
 
 
-def train_context(folder):
-    """What Train gives `after_controller_start`."""
-    storage = SimpleNamespace(
-        storage_filesystem=LocalFileSystem(),
-        experiment_fs_path=str(folder),
-        checkpoint_manager_snapshot_path=f"{folder}/checkpoint_manager_snapshot.json",
-    )
-    config = SimpleNamespace(storage_context=storage, name=Path(folder).name, callbacks=[])
-    return SimpleNamespace(run_config=config, train_loop_config=None)
+class Train:
+    """Plays Ray's controller, for ours, with every rank in this process."""
+
+    def __init__(self, folder, checkpoint=None, trial=None, config=None, **options):
+        storage = SimpleNamespace(storage_filesystem=LocalFileSystem(), experiment_fs_path=folder)
+        run_config = SimpleNamespace(storage_context=storage, name=Path(folder).name)
+        context = SimpleNamespace(run_config=run_config, train_loop_config=config)
+        self.checkpoint, self.required, self.ranks, self.unheard = checkpoint, None, [], []
+        self.folder = Path(folder, "tensorboard")
+        options = Options(**{"live_interval": None} | options)
+        self.controller = Controller(options, context, trial, self)
+
+    def latest_checkpoint(self):
+        return self.checkpoint
+
+    def kept_checkpoints(self):
+        return []
+
+    def reporting_ranks(self, count):
+        return self.required or range(count)
+
+    def start(self, ranks=1):
+        self.kill()
+        invitation = copied(self.controller.start_attempt(ranks))
+        self.ranks = [Worker(invitation, rank) for rank in range(ranks)]
+
+    def each_rank(self):
+        """Gives the ranks' numbers, and sends the calls in between to that rank."""
+        for rank, worker in enumerate(self.ranks):
+            router.set_run(worker.sender.recorder if worker.sender else router.MUTED)
+            yield rank
+
+    def report(self, metrics=(), checkpoint=None, **more):
+        """Only the last rank has the checkpoint. The controller hears of it at `hear`."""
+        for worker in self.ranks:
+            worker.before_report(bool(checkpoint) and worker is self.ranks[-1])
+        for worker in self.ranks:
+            worker.after_meeting()
+        metrics = [dict(metrics) for _ in self.required or self.ranks]
+        saved = checkpoint and SimpleNamespace(path=checkpoint)
+        self.unheard.append(
+            (metrics, SimpleNamespace(checkpoint=saved, metrics=metrics[0], **more))
+        )
+        return metrics[0]
+
+    def hear(self, count=None):
+        for metrics, report in self.unheard[:count]:
+            self.controller.add_report(metrics, report)
+            self.checkpoint = report.checkpoint.path if report.checkpoint else self.checkpoint
+            del self.unheard[0]
+        self.controller.poll()
+
+    def kill(self):
+        for worker in self.ranks:
+            if worker.sender:
+                worker.sender.recorder.abandon()
+        self.unheard = []
+
+    def end(self, status="finished"):
+        for worker in self.ranks:
+            worker.close()
+        self.hear()
+        self.controller.close(status)

@@ -1,4 +1,4 @@
-"""Settings that keep Ray on this machine.
+"""Settings that keep Ray, MLflow and W&B on this machine.
 
 By default Ray listens on the outward address and, even with usage statistics off, asks cloud
 metadata addresses where it is running, unless ~/ray_bootstrap_config.yaml exists.
@@ -27,4 +27,7 @@ def stay_on_loopback():
         HF_HUB_OFFLINE="1",
         HF_HUB_DISABLE_TELEMETRY="1",
         MLFLOW_DISABLE_TELEMETRY="true",
+        DO_NOT_TRACK="1",
+        WANDB_MODE="offline",
+        WANDB_ERROR_REPORTING="false",
     )

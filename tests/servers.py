@@ -1,13 +1,17 @@
 """Real servers on 127.0.0.1, started and ended by the test."""
 
+import contextlib
 import json
 import re
+import socket
 import subprocess
 import sys
 import tempfile
 import urllib.parse
 import urllib.request
 from pathlib import Path
+
+import psutil
 
 from helpers import wait_for
 
@@ -29,6 +33,9 @@ class _Server:
         return self
 
     def __exit__(self, *exception):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                child.kill()
         self.process.kill()
         self.process.wait()
         self._log.close()
@@ -74,3 +81,27 @@ class TensorBoard(_Server):
         if tag not in self.get("plugin/scalars/tags").get(run, {}):
             return []
         return [(s, v) for _, s, v in self.get("plugin/scalars/scalars", run=run, tag=tag)]
+
+
+class MLflowServer(_Server):
+    """It can be entered again, on the same port."""
+
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        self.command = (
+            *("env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", sys.executable, "-m", "mlflow"),
+            *("server", "--host=127.0.0.1", f"--port={port}", "--workers=1"),
+            f"--backend-store-uri=sqlite:///{folder}/mlflow.db",
+            f"--artifacts-destination={folder}/artifacts",
+        )
+
+    def __enter__(self):
+        def answers():
+            with contextlib.suppress(OSError):
+                return _direct.open(f"{self.url}/health").read()
+
+        super().__enter__()
+        wait_for(answers)
+        return self

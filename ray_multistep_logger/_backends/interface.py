@@ -12,6 +12,10 @@ before: if the back end has one from an earlier process, `new` is a redraw of it
 """
 
 
+NOTE = "note"
+"""The kind of an entry whose `new` is one text, for our own reader: see `Journal`."""
+
+
 class Backend(Protocol):
     """One run's place in one destination. It raises for no trouble."""
 

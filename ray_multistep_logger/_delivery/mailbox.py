@@ -34,6 +34,13 @@ class MultiStepMailbox:
         self._size = 0
         self._held: dict[str, int] = {}
         self._confirmed: dict[str, int] = {}
+        self._flags: deque[object] = deque(maxlen=16)  # ranks are a report apart at most
+
+    def flag(self, name: object, raise_it: bool) -> bool:
+        """Tell whether any sender has raised the flag."""
+        if raise_it and name not in self._flags:
+            self._flags.append(name)
+        return name in self._flags
 
     def put(self, sender: str, envelopes: list[Envelope]) -> tuple[int, int]:
         """Take what fits. Tell how far the driver has got with this sender, and how far we have."""

@@ -4,8 +4,9 @@ import time
 from enum import Enum, auto
 
 from .. import _limits
-from .._batch import IN_SETUP, Column, Packed, under
-from .._trouble import Trouble
+from .._batch import IN_SETUP, MARK, Column, Packed, under
+from .._trouble import Trouble, warn_once
+from . import transport
 from .courier import Courier
 from .ledger import Ledger
 from .mailbox import Address
@@ -24,12 +25,14 @@ class Outbox:
         self._ledger = Ledger(address.run)
         self._courier = Courier(address.mailbox, self._ledger)
         self._mailbox = _Mailbox.WORTH_WAITING_FOR
+        self._shared = False  # whether other processes may be sending to the run too
         self._rode = 0  # the position up to which points have been put in results
         self._arrived = 0  # and up to which those results have been processed
         self._ridden = 0  # bytes
         self._stuck_at = -1  # the confirmed position when a wait for room last ran out
 
-    def address(self) -> Address:
+    def address(self, *, make: bool = False) -> Address:
+        self._shared = True
         # Another process cannot tell when this one's setup ends.
         return self._address._replace(attempt=self._address.attempt or None)
 
@@ -53,6 +56,12 @@ class Outbox:
         self._ridden += size
         self._rode = batches[-1].end if batches else self._rode
         return [batch.pack() for batch in batches]
+
+    def mark(self, number: int, *, even_if_all_rode: bool) -> None:
+        """Tell the driver that a checkpoint comes after all that was added."""
+        if even_if_all_rode or self._shared or self._ledger.end > self._rode:
+            self.add([("", "", MARK, number)])
+            self.flush()
 
     def arrived(self) -> None:
         """The driver has processed every result so far. Any thread may call this one."""
@@ -100,16 +109,14 @@ class Outbox:
 
     def close(self) -> None:
         # If all of it rode, one try is enough: that is only in case Ray discarded the last result.
-        rode = self._ledger.end == self._rode
-        self._mailbox = _Mailbox.UNREACHABLE if rode else _Mailbox.WORTH_WAITING_FOR
-        self._insist()
+        self._courier.deliver() if self._ledger.end == self._rode else self._insist()
 
     def warn_of_unsent(self) -> None:
         if unsent := self._ledger.end - max(self._rode, self._ledger.confirmed, self._courier.held):
-            self._trouble.warn_once(
-                "unsent",
+            warn_once(
+                ("unsent", self._address),
                 f"in {self._address.run}, up to {unsent:,} points were dropped: "
-                "the mailbox could not be reached before the worker ended.",
+                "its mailbox could not be reached. The run may be over.",
             )
 
     def _insist(self) -> bool:
@@ -117,7 +124,8 @@ class Outbox:
         if self._address.attempt == IN_SETUP:  # there may be no callback, and so no mailbox
             self._courier.deliver()
             return True
-        patience = _limits.SEND_PATIENCE if self._mailbox is _Mailbox.WORTH_WAITING_FOR else 0
+        may_come = self._mailbox is _Mailbox.WORTH_WAITING_FOR and transport.current.is_running()
+        patience = _limits.SEND_PATIENCE if may_come else 0
         deadline = time.monotonic() + patience
         while not (sent := self._courier.deliver()) and time.monotonic() < deadline:
             time.sleep(_limits.SEND_PAUSE)

@@ -11,6 +11,9 @@ from .mailbox import MultiStepMailbox
 
 
 class RayTransport:
+    def is_running(self) -> bool:
+        return _running() is not None
+
     def create(self, name: str) -> Any:
         """Start a mailbox on this node. Give None if there is no cluster, or the name is taken."""
         if not (ray := _running()):

@@ -1,6 +1,7 @@
 """Telling credentials from hyperparameters. In doubt it hides: a lost column costs less."""
 
 import re
+from typing import Any
 
 # Names are matched in snake case.
 _SECRET_NAME = re.compile(
@@ -10,8 +11,11 @@ _SECRET_IF_TEXT = re.compile(
     r"(^|_)(auth|authorization|cookies?|pwd)(_|$)|(token|_key|(^|_)pass|api_tokens)_?\d*$"
 )
 _HARMLESS = re.compile(
-    r"(^|_)((bos|cls|eos|mask|pad|sep|unk|start|end|stop|image)_token"
+    r"(^|_)((bos|cls|class|eos|eot|mask|pad|sep|unk|special|start|end|stop|image)_token"
     r"|(sort|group|metric|monitor|step|input|output|label|target|text|image|obs|data)_key)$"
+)
+_AMOUNT = re.compile(
+    r"(^|_)(n|num|max|min|count|size|len|length|dim|bits|rate|ratio|prob|weight|steps)(_|$)"
 )
 _SUSPECT_NAME = re.compile(r"(^|_)(keys?|tokens?)(_|$)")
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z0-9+/]*\d)[A-Za-z0-9+/]{16}")
@@ -20,6 +24,7 @@ _SECRET_TEXT = re.compile(
     r"|\b(sk-|ghp_|github_pat_|hf_|xox.-|AKIA)(?=[\w-]*\d)[\w-]{16}",
     re.IGNORECASE,
 )
+_USER = re.compile(r"://[^/?@]*:[^?]*@|(?:(?<=http)|(?<=https))://[^/?@]*@")
 # Inside a list's or an object's text: name=x, 'name': x, ('name', x) and --name x.
 _INNER_NAME = re.compile(
     r"""(?<![\w.-])(?=([\w.-]+)(?:\s*[=:]|['"]\s*[:,])|(--[\w-]+)\s)[\w.-]+['"]?[\s=:,]*"""
@@ -32,7 +37,7 @@ def is_credential(path: str, value: object, shown: object) -> bool:
     if value is None or isinstance(shown, bool):
         return False
     if not isinstance(shown, str):
-        return _names_secret(path, None)
+        return not isinstance(shown, float) and _names_secret(path, None)
     return (
         _names_secret(path, shown)
         or _SECRET_TEXT.search(shown) is not None
@@ -46,8 +51,43 @@ def is_credential(path: str, value: object, shown: object) -> bool:
 def _names_secret(name: str, text: str | None) -> bool:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if _SECRET_NAME.search(words):
-        return True
+        return text is not None or not _AMOUNT.search(words)
     if text is None or _HARMLESS.search(words):
         return False
     suspect = _SUSPECT_NAME.search(words) and _RANDOM_LOOKING.search(text)
     return bool(suspect or _SECRET_IF_TEXT.search(words))
+
+
+def without_credentials(uri: str) -> str:
+    """Take the user, the password and secret query values out of a URI. Other text stays."""
+    if "://" not in uri:
+        return uri
+    address, _, query = _USER.sub("://", uri, count=1).partition("?")
+    kept = [p for p in query.split("&") if p and not is_credential(p.partition("=")[0], p, f"?{p}")]
+    return f"{address}?{'&'.join(kept)}" if kept else address
+
+
+def scrub(value: Any, removed: list[str], name: str = "") -> Any:
+    """Copy plain data less its credentials, which are added to `removed`. Objects stay whole."""
+    if type(value) is dict:
+        kept = {key: scrub(inner, removed, str(key)) for key, inner in value.items()}
+        return {
+            key: inner for key, inner in kept.items() if inner is not None or value[key] is None
+        }
+    if type(value) in (list, tuple):
+        return type(value)(scrub(inner, removed, name) for inner in value)
+    if not isinstance(value, str):
+        return value
+    plain = without_credentials(value)
+    if is_credential(name, plain, plain):
+        removed.append(value)
+        return None
+    removed += [value] * (plain != value)
+    return plain
+
+
+def redact(message: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        plain = without_credentials(secret)
+        message = message.replace(secret, "..." if plain == secret else plain)
+    return re.sub(r"\S*://\S*", lambda uri: without_credentials(uri[0]), message)

@@ -11,27 +11,54 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .. import _limits
 from .._nested import is_vast, leaves
+from .._trouble import Trouble, some_of, warn_once
 from .credentials import is_credential
 from .summaries import builders, serialize, to_utf8
 
 START = "_hparams_/session_start_info"
 END = "_hparams_/session_end_info"
+ROW_TAGS = (START, END)
 
 Value = bool | float | int | str
 
 
-def flatten(config: Mapping[Any, Any]) -> dict[str, Value]:
-    """Give a config's values as numbers, booleans and text, by their paths, less credentials."""
+def flatten(config: Mapping[Any, Any], hidden: list[str] | None = None) -> dict[str, Value]:
+    """Give a config's values as numbers, booleans and text, by their paths, less credentials.
+
+    The paths of those are added to `hidden`. With no such list, they are named in a warning.
+    """
     flat: dict[str, Value] = {}
+    left_out = [] if hidden is None else hidden
     for names, value in leaves(config, _limits.CONFIG_VALUES):
         path = to_utf8("/".join(f"{name}" for name in names))
         if not is_credential(path, value, shown := _to_value(value)):
             flat[path] = shown
+        else:
+            left_out.append(path)
+    if hidden is None:
+        warn_hidden(left_out)
     return flat
+
+
+def warn_hidden(paths: list[str]) -> None:
+    if paths:
+        warn_once(
+            ("hidden", *paths),
+            f"these look like credentials, and are not logged: {some_of(paths)}.",
+        )
+
+
+def flatten_or_warn(
+    config: Mapping[Any, Any], trouble: Trouble, hidden: list[str] | None = None
+) -> dict[str, Value]:
+    """For a config that Ray was given, where no call of the user's is there to refuse."""
+    try:
+        return flatten(config, hidden)
+    except ValueError as error:
+        trouble.warn_once("config", f"a config is left out of the logs: {error}.")
+        return {}
 
 
 def start(values: dict[str, Value]) -> bytes:
@@ -46,6 +73,13 @@ def start(values: dict[str, Value]) -> bytes:
         else:
             cell.number_value = value
     return _summary(START, data)
+
+
+def read_start(content: bytes) -> dict[str, Value]:
+    cells = _plugin_data().FromString(content).session_start_info.hparams
+    kinds = {name: cell.WhichOneof("kind") for name, cell in sorted(cells.items())}
+    plain = ("bool_value", "string_value", "number_value")
+    return {name: getattr(cells[name], kind) for name, kind in kinds.items() if kind in plain}
 
 
 def end(*, failed: bool) -> bytes:
@@ -67,7 +101,7 @@ def _summary(tag: str, data: Any) -> bytes:
 
 
 def _to_value(value: Any) -> Value:
-    if isinstance(value, (np.generic, np.ndarray)) and not value.shape:
+    if not isinstance(value, type) and hasattr(value, "item") and getattr(value, "shape", 0) == ():
         value = value.item()
     if isinstance(value, bool):
         return value

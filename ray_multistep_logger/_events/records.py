@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 HEADER_SIZE = 12
 FOOTER_SIZE = 4
 MASK_DELTA = 0xA282EAD8
+NOTE_PREFIX = "multistep "
 UINT32 = struct.Struct("<I")
 UINT64 = struct.Struct("<Q")
 
@@ -57,6 +58,13 @@ def version_record(version: int) -> bytes:
     return _record(time.time(), b"\x1a" + varint(len(text)) + text)
 
 
+def note_record(text: str) -> bytes:
+    """`SessionLog(status=CHECKPOINT, msg=text)`, which TensorBoard's readers all pass over."""
+    message = (NOTE_PREFIX + text).encode()
+    session_log = b"\x08\x03\x1a" + varint(len(message)) + message
+    return _record(time.time(), b"\x3a" + varint(len(session_log)) + session_log)
+
+
 def whole_records(data: bytes) -> int:
     """Count the bytes of the records that are complete in `data`."""
     size = 0
@@ -68,6 +76,9 @@ def whole_records(data: bytes) -> int:
     return size
 
 
-def _record(wall_time: float, other_fields: bytes) -> bytes:
-    event = struct.pack("<cd", b"\x09", wall_time) + other_fields
+def record(event: bytes) -> bytes:
     return header(len(event)) + event + checksum(event)
+
+
+def _record(wall_time: float, other_fields: bytes) -> bytes:
+    return record(struct.pack("<cd", b"\x09", wall_time) + other_fields)

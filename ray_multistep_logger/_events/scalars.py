@@ -48,8 +48,8 @@ def encode(columns: list[tuple[str, bytes]]) -> Iterator[tuple[bytes, int]]:
         yield encode_few(few), size // POINT.size
 
 
-@lru_cache(maxsize=1 << 17)
-def _summary_field(key: str) -> bytes:
+@lru_cache(maxsize=1 << 15)
+def summary_field(key: str) -> bytes:
     """`summary { value { tag: key  simple_value:`, without the four bytes of the number."""
     tag = key.encode()
     field = b"\x0a" + varint(len(tag)) + tag + b"\x15"
@@ -63,11 +63,11 @@ def encode_few(columns: list[tuple[str, bytes]]) -> bytes:
     last_step, step_bytes = 0, b""
     unpack, pack = _RAW_POINT.iter_unpack, UINT32.pack
     for key, data in columns:
-        summary_field = _summary_field(key)
+        middle = summary_field(key)
         for wall_time, step, value in unpack(data):
             if step != last_step:
                 last_step, step_bytes = step, step_field(step)
-            event = b"".join((b"\x09", wall_time, step_bytes, summary_field, value))
+            event = b"".join((b"\x09", wall_time, step_bytes, middle, value))
             crc = crc32c(event)
             footer = pack(((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
             parts += header(len(event)), event, footer
@@ -99,7 +99,7 @@ def _encode_rows(key: str, points: NDArray[Any], steps: NDArray[np.uint64], widt
     that differs from the template.
     """
     step_bytes = b"\x10" + bytes(width) if width else b""
-    event = b"\x09" + bytes(8) + step_bytes + _summary_field(key) + bytes(4)
+    event = b"\x09" + bytes(8) + step_bytes + summary_field(key) + bytes(4)
     template = header(len(event)) + event + bytes(4)
     records = bytearray(template) * len(points)
 

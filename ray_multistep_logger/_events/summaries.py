@@ -4,6 +4,7 @@ tensorboardX is imported on first use. Its builders rewrite tags, so the tag is 
 """
 
 import importlib.util
+import io
 import re
 from functools import cache
 from typing import Any
@@ -77,7 +78,7 @@ def single_image(key: str, pixels: NDArray[Any]) -> bytes:
 
 
 def image(key: str, pixels: NDArray[Any], layout: str) -> bytes:
-    return serialize(key, builders().image("_", _to_bytes(key, pixels), dataformats=layout))
+    return serialize(key, builders().image("_", to_pixel_bytes(key, pixels), dataformats=layout))
 
 
 def render(key: str, figure: Any, *, close: bool) -> NDArray[np.uint8] | None:
@@ -96,23 +97,26 @@ def render(key: str, figure: Any, *, close: bool) -> NDArray[np.uint8] | None:
 def video(key: str, frames: NDArray[Any], fps: float, layout: str) -> bytes | None:
     if not has_media("moviepy", "Video"):
         return None
-    return serialize(key, builders().video("_", _to_bytes(key, frames), fps, dataformats=layout))
+    return serialize(
+        key, builders().video("_", to_pixel_bytes(key, frames), fps, dataformats=layout)
+    )
 
 
-def audio(key: str, samples: NDArray[Any], sample_rate: int) -> bytes | None:
+def audio(key: str, samples: NDArray[Any], sample_rate: float) -> bytes | None:
     if not has_media("soundfile", "Audio"):
         return None
     _check_size(samples)
     if samples.ndim > 1:
         samples = samples.squeeze()  # torch's writer takes (1, L)
-    samples = np.nan_to_num(samples.astype(np.float64)).clip(-1, 1)
-    return serialize(key, builders().audio("_", samples, sample_rate))
-
-
-def pr_curve(
-    key: str, labels: NDArray[Any], predictions: NDArray[Any], thresholds: int, weights: Any
-) -> bytes:
-    return serialize(key, builders().pr_curve("_", labels, predictions, thresholds, weights))
+    samples = samples.astype(np.float64)
+    if not (peak := np.abs(samples).max()) <= 1:
+        warn_once(
+            ("clipped", key),
+            f"key {key!r}: samples of up to {peak:.6g} are clipped to between -1 and 1. "
+            "Scale them to floats in that range: for int16, divide by 32768.",
+        )
+    samples = np.nan_to_num(samples).clip(-1, 1)
+    return serialize(key, builders().audio("_", samples, round(sample_rate)))
 
 
 def text(key: str, value: str, *, markdown: bool = False) -> bytes:
@@ -133,22 +137,41 @@ def _check_size(array: NDArray[Any]) -> None:
         raise ValueError(f"it has {array.size:,} numbers; the limit is {_limits.MEDIA_ELEMENTS:,}")
 
 
-def _to_bytes(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+def to_pixel_bytes(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
     _check_size(pixels)
     if not pixels.size:
         raise ValueError(f"shape {pixels.shape} holds no pixel")
     if pixels.dtype == np.uint8:
         return pixels
-    scaled = _clip(key, np.nan_to_num(pixels.astype(np.float32)), 1) * 255
+    scaled = _clip(key, pixels.astype(np.float32), 1) * 255
     return np.asarray(scaled, np.uint8)
 
 
 def _clip(key: str, pixels: NDArray[Any], white: int) -> NDArray[Any]:
     low, high = pixels.min(initial=white), pixels.max(initial=0)
-    if low < -0.01 * white or high > 1.01 * white:  # more than rounding or resampling explains
+    if not -0.01 * white <= low <= high <= 1.01 * white:  # more than resampling explains, or NaN
         warn_once(
             ("clipped", key),
             f"key {key!r}: pixels from {low:.4g} to {high:.4g} are clipped to between 0 and "
             f"{white}. Scale them to floats from 0 to 1, or to uint8.",
         )
-    return pixels.clip(0, white)
+    return np.asarray(np.nan_to_num(pixels.clip(0, white)))
+
+
+def decode(kind: str, summary: bytes) -> Any:
+    """Give a text, a PIL image, or a histogram's counts and edges. Give None for other kinds."""
+    value = builders().Summary.FromString(summary).value[0]
+    if kind == "text":
+        shown = b"\n".join(value.tensor.string_val).decode(errors="replace")
+        return (
+            fenced[2] if (fenced := re.fullmatch(r"(`{3,})\n(.*)\n\1", shown, re.DOTALL)) else shown
+        )
+    if kind == "image":
+        from PIL import Image
+
+        return Image.open(io.BytesIO(value.image.encoded_image_string))
+    if kind == "histogram":
+        histogram = value.histo
+        edges = np.clip([histogram.min, *histogram.bucket_limit], histogram.min, histogram.max)
+        return np.array(histogram.bucket), edges
+    return None

@@ -1,26 +1,33 @@
 """Event files as a DataFrame."""
 
-import os
 import posixpath
-import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from pyarrow.fs import FileSelector, FileType
 
-from .. import _limits, _ray_compat
-from .._batch import join
+from .. import _limits
+from .._batch import below, join
+from .._events import hparams
 from .._events.reader import Scalars
+from .._events.tree import event_files, read_folder
+from .._patterns import matches
 from .._recording.checks import describe
-from .._storage.location import Location, absolute
-from .._trouble import warn
+from .._trouble import Trouble, some_of, warn
+from .curves import Piece, sort_into_curves
+from .lineage import Family, Folders
+from .sources import Source, find_sources, stored_config
 
 
 def read_scalars(
-    path: Any, *, keys: str | Iterable[str] | None = None, include_superseded: bool = False
+    path: Any,
+    *,
+    keys: str | Iterable[str] | None = None,
+    include_superseded: bool = False,
+    lineage: bool = False,
+    config: bool | str | Iterable[str] = False,
 ) -> pd.DataFrame:
     """Read every scalar point, with no sampling, as `run`, `key`, `step`, `value`, `wall_time`.
 
@@ -32,102 +39,133 @@ def read_scalars(
         path: A folder, an event file or a URI, for which `run` is the path below it, as in
             TensorBoard. Or Ray's `ResultGrid`, `ExperimentAnalysis` or `Result`, for which `run`
             is the trial's id, followed by the sub-run if there is one, or Train's `rank_0`.
-        keys: The key or keys to read. By default, all.
+        keys: The key or keys to read. By default, all. `*` matches any text, unless a key exists
+            exactly as typed.
         include_superseded: Also give the points that TensorBoard's default server hides because a
             later point of the key is at the same or an earlier step, and a column `superseded`.
+        lineage: Give for each trial the history of the weights that it ended with, through PBT's
+            exploits, and a column `logged_by` with the id of the trial that logged each point.
+        config: Add each trial's config, or the values named, as columns such as `config/opt/lr`.
     """
-    wanted = _wanted(keys)
-    frames = []
-    found: set[object] = set()
-    for name, root in _roots(path):
-        for folder, files in _event_files(root).items():
-            scalars = Scalars()
-            for file in files:
-                with root.filesystem().open_input_stream(file, None, _limits.READ_AHEAD) as source:
-                    scalars.read(source, file)
-            found.update(scalars.keys)
-            frames.append(_frame(join(name, folder) or ".", scalars, wanted, include_superseded))
+    patterns = None if keys is None else to_names(keys, "keys")
+    names = None if isinstance(config, bool) else to_names(config, "config")
+
+    def wanted(key: str) -> bool:
+        return patterns is None or is_wanted(key, patterns)
+
+    sources = _read(find_sources(path), wanted)
+    found = {key for _, folders in sources for s in folders.values() for key in s.keys}
+    chosen = found if patterns is None else choose_keys(found, patterns)
+    family = Family(wanted)
+    trials = [family.add(source.root, folders) if lineage else {} for source, folders in sources]
+
+    frames, configs = [], []
+    for (source, folders), own in zip(sources, trials, strict=True):
+        runs = {name: [Piece(s, slice(None), source.name)] for name, s in folders.items()}
+        for name, trial in own.items():
+            runs |= {join(name, sub_run): p for sub_run, p in family.lineage(trial).items()}
+        config_of = _config_finder(source, folders)
+        for name, pieces in sorted(runs.items()):
+            run = join(source.name, name) or "."
+            frames.append(_frame(run, pieces, found - chosen, include_superseded, lineage))
+            configs.append(config_of(name) if config is not False else {})
+
     if not frames:
         shown = getattr(path, "experiment_path", None) or getattr(path, "path", path)
         warn(
-            f"there is no event file in {shown}. If the callback had a log_dir, read that. "
-            "For a trainer inside a Tune trial, read Tune's results."
+            f"there is no event file in {shown}. If the callback had a log_dir, read that, or "
+            "Ray's results. For a trainer inside a Tune trial, read Tune's results."
         )
-        frames.append(_frame("", Scalars(), wanted, include_superseded))
-    elif missing := (wanted or set()) - found:
-        warn(f"no run has a scalar named {reprlib.repr(sorted(missing))}. Keys must match exactly.")
-    return pd.concat(frames, ignore_index=True)
+        nothing = [Piece(Scalars(wanted), slice(None), "")]
+        return _frame("", nothing, set(), include_superseded, lineage)
+    if missing := [p for p in patterns or () if not any(matches(key, p) for key in found)]:
+        warn(f"no run has a scalar named {some_of(missing)}.")
+    restarts = {run: at for f in frames for run, at in f.attrs.pop("restarts").items() if at}
+    frame = pd.concat(frames, ignore_index=True)
+    frame = frame if config is False else _with_configs(frame, frames, configs, names)
+    frame.attrs = {"restarts": restarts} if restarts else {}  # for `plot_scalars`
+    return frame
 
 
-def _wanted(keys: str | Iterable[str] | None) -> set[str] | None:
-    if keys is None:
-        return None
-    wanted = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-    if not all(isinstance(key, str) for key in wanted):
-        raise TypeError(f"keys must be a str or several, got {describe(keys)}")
-    return set(wanted)
+def to_names(given: Any, what: str) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{what} must be a str or several, got {describe(given)}")
+    return names
 
 
-def _roots(path: Any) -> list[tuple[str, Location]]:
-    """Give the folders to search, each with the name of its run."""
-    if isinstance(path, (str, os.PathLike)):
-        root = Location.parse(absolute(path, "path"))
-        if root.filesystem().get_file_info(root.path).type == FileType.NotFound:
-            raise FileNotFoundError(f"no such file or folder: {os.fspath(path)}")
-        return [("", root)]
-    if (trials := _ray_compat.trials_of(path)) is not None:
-        started = [trial for trial in trials if trial.relative_logdir]
-        return [(t.trial_id, Location.on(t.storage.storage_filesystem, t.path)) for t in started]
-    if hasattr(path, "filesystem") and hasattr(path, "metrics"):
-        root = Location.on(path.filesystem, path.path)
-        trial_id = (path.metrics or {}).get("trial_id")
-        train = root.child("tensorboard")
-        return [("", train) if not trial_id and train.names() else (trial_id or "", root)]
-    raise TypeError(
-        "path must be a folder, a URI, or Ray's ResultGrid, ExperimentAnalysis or Result, "
-        f"got {describe(path)}"
-    )
+def is_wanted(key: str, patterns: list[str]) -> bool:
+    return key in patterns or any("*" in pattern and matches(key, pattern) for pattern in patterns)
 
 
-def _event_files(root: Location) -> dict[str, list[str]]:
-    """Give each folder's event files in name order, as TensorBoard reads them."""
-    filesystem = root.filesystem()
-    if filesystem.get_file_info(root.path).is_file:
-        return {"": [root.path]}
-    found = filesystem.get_file_info(FileSelector(root.path, allow_not_found=True, recursive=True))
-    folders: dict[str, list[str]] = {}
-    for file in sorted(
-        info.path for info in found if info.is_file and "tfevents" in info.base_name
-    ):
-        folder = posixpath.relpath("/" + posixpath.dirname(file), "/" + root.path)
-        folders.setdefault("" if folder == "." else folder, []).append(file)
-    return dict(sorted(folders.items()))
+def choose_keys(found: set[str], patterns: list[str]) -> set[str]:
+    """A key that exists exactly as typed is no pattern."""
+    wild = [pattern for pattern in patterns if pattern not in found]
+    return found.intersection(patterns) | {key for key in found if is_wanted(key, wild)}
 
 
-def _frame(run: str, scalars: Scalars, wanted: set[str] | None, superseded: bool) -> pd.DataFrame:
-    codes, steps = np.asarray(scalars.key_codes), np.asarray(scalars.steps)
-    by_key = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    # Protobuf gives bytes for a tag that is not UTF-8.
-    names = [k if isinstance(k, str) else k.decode(errors="replace") for k in scalars.keys]
-    chosen = [code for code, name in enumerate(names) if wanted is None or name in wanted]
-    groups = [by_key[code] for code in sorted(chosen, key=names.__getitem__)]
-    rows = np.concatenate([np.empty(0, np.intp), *groups])
-    hidden = np.concatenate([np.empty(0, bool), *(_hidden(steps[group]) for group in groups)])
-    if not superseded:
-        rows = rows[~hidden]
-    frame = pd.DataFrame(
-        {
-            "run": pd.Index([run], dtype=str).repeat(len(rows)),
-            "key": pd.Index(names, dtype=str).take(codes[rows]),
-            "step": steps[rows],
-            "value": np.asarray(scalars.values)[rows],
-            "wall_time": np.asarray(scalars.times)[rows],
-        }
-    )
-    return frame.assign(superseded=hidden) if superseded else frame
+def _read(sources: list[Source], wanted: Callable[[str], bool]) -> list[tuple[Source, Folders]]:
+    with ThreadPoolExecutor(_limits.READ_THREADS) as pool:
+        remote = any(source.root.remote is not None for source in sources)
+        each: Callable[..., Iterator[Any]] = pool.map if remote else map
+        trees = list(each(event_files, [source.root for source in sources]))
+        read = each(lambda f: read_folder(f, wanted), [f for t in trees for f in t.values()])
+        return [(s, {n: next(read) for n in tree}) for s, tree in zip(sources, trees, strict=True)]
 
 
-def _hidden(steps: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """A point stays only if every later point of its key has a greater step."""
-    lowest_after = np.minimum.accumulate(steps[:0:-1])[::-1]
-    return np.append(steps[:-1] >= lowest_after, False)
+def _frame(
+    run: str, pieces: list[Piece], unwanted: set[str], superseded: bool, lineage: bool
+) -> pd.DataFrame:
+    curves = sort_into_curves(pieces, with_superseded=superseded)
+    columns = {
+        "run": pd.Index([run], dtype=str).repeat(len(curves.steps)),
+        "key": pd.Index(curves.keys, dtype=str).take(curves.codes),
+        "step": curves.steps,
+        "value": curves.values,
+        "wall_time": curves.times,
+    }
+    if superseded:
+        columns["superseded"] = curves.superseded
+    if lineage:
+        who = [piece.logged_by or run for piece in pieces]
+        columns["logged_by"] = pd.Index(who, dtype=str).take(curves.pieces)
+    frame = pd.DataFrame(columns, copy=False)
+    frame.attrs = {"restarts": {run: curves.restarts}}
+    return frame[~frame["key"].isin(unwanted)] if unwanted else frame
+
+
+def _config_finder(source: Source, folders: Folders) -> Callable[[str], dict[str, Any]]:
+    """A sub-run has the config of the nearest folder above it that has one."""
+    known: dict[str, dict[str, Any]] = {}
+
+    def find(name: str) -> dict[str, Any]:
+        if name not in known:
+            stored = source.config or (name in folders and stored_config(source.root.child(name)))
+            # A Train run's row is in its first rank's folder.
+            holders = (folders.get(name), folders.get(join(name, "rank_0")))
+            row = next((holder.row for holder in holders if holder and holder.row), None)
+            if stored:
+                known[name] = hparams.flatten_or_warn(stored, Trouble(), hidden=[])
+            elif row:
+                known[name] = hparams.read_start(row)
+            else:
+                known[name] = find(posixpath.dirname(name)) if name else {}
+        return known[name]
+
+    return find
+
+
+def _with_configs(
+    frame: pd.DataFrame, parts: list[pd.DataFrame], configs: list[Any], names: list[str] | None
+) -> pd.DataFrame:
+    table = pd.DataFrame(configs, index=range(len(configs)))
+    if names is not None:
+        inside = {name: [c for c in table if below(name, c) is not None] for name in names}
+        if missing := [name for name, columns in inside.items() if not columns]:
+            raise ValueError(
+                f"no run's config has {some_of(missing)}. "
+                f"They have {some_of(list(table)) or 'nothing'}"
+            )
+        table = table[list(dict.fromkeys(c for columns in inside.values() for c in columns))]
+    rows = table.take(np.repeat(table.index, list(map(len, parts)))).reset_index(drop=True)
+    return pd.concat([frame, rows.add_prefix("config/")], axis=1)

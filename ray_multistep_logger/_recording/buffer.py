@@ -1,36 +1,30 @@
-"""A recorder's unsent points.
-
-A point is added by one append, and taken by cutting off the head of what it was appended to. Each
-is atomic, so logging needs no lock, and a signal handler may log in the middle of a call.
-"""
+"""A recorder's unsent points."""
 
 from collections.abc import Iterable
 
 from .. import _limits
-from .._batch import SCALAR, Column
-from .checks import STEP_LIMIT
-
-NO_STEP = -STEP_LIMIT - 1
+from .._batch import Column
+from .track import Track
 
 
-class Track(bytearray):
-    """One key of one sub-run: its unsent scalars, packed, and what is known about it."""
-
-    __slots__ = ("key", "kind", "last_step", "sub_run")
-
-    def __init__(self, sub_run: str, key: str, kind: str) -> None:
-        self.sub_run = sub_run
-        self.key = key
-        self.kind = kind
-        self.last_step = NO_STEP
+class KindError(ValueError):
+    """A key that has one kind was given another."""
 
 
 class Buffer:
-    def __init__(self) -> None:
+    def __init__(self, *, exact: bool) -> None:
         self.tracks: dict[tuple[str, str], Track] = {}
         self.others: list[Column] = []
+        self._exact = exact
 
-    def claim(self, sub_run: str, keys: Iterable[str], kind: str) -> list[Track]:
+    def claim(
+        self,
+        sub_run: str,
+        keys: Iterable[str],
+        kind: str,
+        floors: dict[str, int],
+        floor: int | None,
+    ) -> list[Track]:
         """Give the track of every key, or raise and change nothing."""
         found = [(key, self.tracks.get((sub_run, key))) for key in keys]
         room = _limits.KEYS - len(self.tracks)
@@ -43,24 +37,27 @@ class Buffer:
                         "Is the step part of the key? Pass it as the step instead"
                     )
             elif track.kind != kind:
-                raise ValueError(
+                raise KindError(
                     f"key {key!r} was logged as {track.kind} and now as {kind}, "
                     "and TensorBoard would show neither. Give each kind its own key"
                 )
-        add = self.tracks.setdefault
-        return [add((sub_run, k), Track(sub_run, k, kind)) if t is None else t for k, t in found]
 
-    def take(self, tracks: Iterable[Track] | None = None) -> list[Column]:
-        """Empty some tracks, or all. One thread at a time, while any number go on logging."""
+        def add(key: str) -> Track:
+            track = Track(sub_run, key, kind, exact=self._exact)
+            track.floor = floors.get(key, floor)
+            return self.tracks.setdefault((sub_run, key), track)
+
+        return [add(key) if track is None else track for key, track in found]
+
+    def take(self, tracks: Iterable[Track] | None = None, *, closing: bool = False) -> list[Column]:
+        """Empty some tracks, or all. `closing` ends their open windows."""
         columns: list[Column] = []
         for track in list(self.tracks.values()) if tracks is None else tracks:
-            if track:
-                data = bytes(track)
-                del track[: len(data)]
-                columns.append((track.sub_run, track.key, SCALAR, data))
+            if track or track.window is not None:
+                columns += track.take(closing)
         others = self.others[:]
         del self.others[: len(others)]
         return columns + others
 
     def scalar_bytes(self) -> int:
-        return sum(map(len, list(self.tracks.values())))
+        return sum(len(track) + len(track.window or b"") for track in list(self.tracks.values()))

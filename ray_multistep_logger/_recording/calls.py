@@ -1,74 +1,140 @@
 """The functions that training code calls."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import time
 from typing import Any
 
 from .. import _limits
 from .._batch import POINT, ROW
 from .._events import hparams, summaries
+from .._trouble import some_of, warn, warn_once
 from . import checks, router
+from .checks import AS_FLOAT, AS_INT
+from .router import here
 from .scope import Scope
+from .windows import Rule
 
-_pack = POINT.pack
+NOT_PLAIN = (KeyError, TypeError, OverflowError, RuntimeError, struct.error)
+"""What a new key, or anything wrong, raises on a quick path. The checks then name the cause."""
 
 
-def log(key: str, value: Any, step: Any) -> None:
+def log(key: str, value: Any, step: Any = None) -> None:
     """Record one number at its own step, from any module or thread.
 
     `value` is a Python number, or a numpy, torch or JAX value with one element. It is copied at
     the call. `step` is a whole number that should grow from one call to the next of the same key:
-    one that does not is written too, with one warning for the key.
+    one that does not is written too, with one warning for the key. Without one, it is that of
+    `set_step`, or else the key's last step plus one, from 0.
 
     Raises `TypeError` or `ValueError` for a wrong argument, and never for trouble with delivery.
     """
     try:
-        track = router.open_tracks[key]
+        track = here().tracks[key]
         if type(value) is not float:
-            value = checks.to_value(key, value)
-        if type(step) is int and step > track.last_step:
-            track += _pack(time(), step, value)
-            track.last_step = step
+            value = AS_FLOAT[type(value)](value)
+        if type(step) is int:
+            at = step
+        elif step is not None:
+            at = AS_INT[type(step)](step)
+        elif (at := here().scope.step) is None:  # type: ignore[assignment]
+            at = track.last_step + 1
+        pack = track.pack
+        point = pack(time(), at, value)
+        # Python switches threads at calls only, so the test and the append are one.
+        if at > track.last_step or (len(track) < track.room and at == track.last_step):
+            track += point
+            track.last_step = at
             return
-    except (KeyError, TypeError, OverflowError, struct.error):
-        pass  # a new key, or something wrong, which the checks below will name
+    except NOT_PLAIN:
+        pass
     key = checks.to_key(key)
-    values, step = {key: checks.to_value(key, value)}, checks.to_step(key, step)
-    router.scope().scalars(values, step, time())
+    router.scope().scalars({key: checks.to_value(key, value)}, _to_step(key, step), time())
 
 
-def log_dict(values: Mapping[str, Any], step: Any) -> None:
+def append_plain(scope: Scope, key: str, value: Any, step: Any, now: float) -> bool:
+    """`log`'s quick path, for a writer. It records nothing if it gives False."""
+    try:
+        track = scope.open_tracks[key]
+        if type(value) is not float:
+            value = AS_FLOAT[type(value)](value)
+        if type(step) is not int:
+            step = AS_INT[type(step)](step)
+        pack = track.pack
+        point = pack(now, step, value)
+    except NOT_PLAIN:
+        return False
+    if step > track.last_step or (len(track) < track.room and step == track.last_step):
+        track += point
+        track.last_step = step
+        return True
+    return False
+
+
+def log_dict(values: Mapping[Any, Any], step: Any = None, *, strict: bool = True) -> None:
     """Record many numbers at one step. Nested mappings join their keys with "/".
 
-    If one entry is wrong, none is recorded.
+    If one entry is wrong, none is recorded. With `strict=False`, entries that hold no number are
+    left out, with one warning that names them.
     """
-    scalars = checks.to_scalars(values)
-    step = checks.to_step(next(iter(scalars), ""), step)
+    if type(values) is dict and _log_plain(values, step):
+        return
+    skipped: list[str] = []
+    scalars = checks.to_scalars(values, None if strict else skipped)
+    step, scope = _to_step(next(iter(scalars), ""), step), router.scope()
     if scalars:
-        router.scope().scalars(scalars, step, time())
+        scope.scalars(scalars, step, time())
+    if new := [key for key in skipped if scope.recorder.trouble.is_new(("skipped", key))]:
+        warn(f"log_dict leaves out what is no single number: {some_of(new)}.")
 
 
-def log_series(key: str, values: Any, steps: Any) -> None:
+def _log_plain(values: dict[str, Any], step: Any) -> bool:
+    """Do it all, if the keys are known and the step grows. If not, record nothing."""
+    entered, now, ready = here(), time(), []
+    tracks = entered.tracks
+    try:
+        if step is None:
+            step = entered.scope.step
+        if type(step) is not int:
+            step = AS_INT[type(step)](step)
+        for key, value in values.items():
+            track = tracks[key]
+            if type(value) is not float:
+                value = AS_FLOAT[type(value)](value)
+            if step <= track.last_step and (step < track.last_step or len(track) >= track.room):
+                return False
+            pack = track.pack
+            ready.append((track, pack(now, step, value)))
+    except NOT_PLAIN:
+        return False
+    for track, point in ready:
+        track += point
+        track.last_step = step
+    return True
+
+
+def log_series(key: str, values: Any, steps: Any = None) -> None:
     """Record many steps of one key, from two equally long arrays, tensors, lists or ranges.
 
-    All the points get the time of this call. If one is wrong, none is recorded.
+    With no `steps`, they count on from the key's last, whatever `set_step` says. All the points
+    get the time of this call. If one is wrong, none is recorded.
     """
     key = checks.to_key(key)
     values, steps = checks.to_series(key, values, steps)
     now, stride = time(), _limits.SEND_EARLY // POINT.size  # so that a long one can wait for room
-    for at in range(0, len(steps), stride):
-        router.scope().series(key, values[at : at + stride], steps[at : at + stride], now)
+    for at in range(0, len(values), stride):
+        part = slice(at, at + stride)
+        router.scope().series(key, values[part], None if steps is None else steps[part], now)
 
 
-def log_histogram(key: str, value: Any, step: Any) -> None:
+def log_histogram(key: str, value: Any, step: Any = None) -> None:
     """Record the distribution of an array or tensor. NaN and infinities are left out."""
     key = checks.to_key(key)
     array = checks.to_array(key, value)
-    record_item(key, "histogram", array, step, lambda: summaries.histogram(key, array))
+    _log_item(key, "histogram", array, step, lambda: summaries.histogram(key, array))
 
 
-def log_image(key: str, value: Any, step: Any) -> None:
+def log_image(key: str, value: Any, step: Any = None) -> None:
     """Record a PIL image, or an array or tensor shaped HW, HWC or CHW with 1, 3 or 4 channels.
 
     Integers run from 0 to 255 and floats from 0 to 1. A shape that fits both ways is read as HWC.
@@ -77,44 +143,80 @@ def log_image(key: str, value: Any, step: Any) -> None:
     if hasattr(value, "convert") and hasattr(value, "mode"):
         value = value.convert("RGBA" if "A" in value.mode else "RGB")
     array = checks.to_array(key, value, "pixels")
-    record_item(key, "image", array, step, lambda: summaries.single_image(key, array))
+    _log_item(key, "image", array, step, lambda: summaries.single_image(key, array))
 
 
-def log_text(key: str, value: str, step: Any, *, markdown: bool = False) -> None:
+def log_text(key: str, value: str, step: Any = None, *, markdown: bool = False) -> None:
     """Record text, which TensorBoard shows literally unless `markdown` is true."""
     key = checks.to_key(key)
     value = checks.to_text(key, value)
-    record_item(key, "text", value, step, lambda: summaries.text(key, value, markdown=markdown))
+    _log_item(key, "text", value, step, lambda: summaries.text(key, value, markdown=markdown))
+
+
+def set_step(step: Any) -> None:
+    """Give the step of later calls that have none, in all threads of this trial or worker.
+
+    `None` ends that, and each key counts on from its last step. The step goes on from a
+    checkpoint after a restart. Inside a `sub_run`, it is set for that sub-run alone.
+    """
+    router.scope().set_step(_to_step("set_step", step))
+
+
+def aggregate(
+    keys: str | Sequence[str], how: str | Sequence[str], *, every: int = 1, keep: bool = False
+) -> None:
+    """Combine the later scalars of some keys within each step, or each window of steps.
+
+    A window's point is at the last step logged in it. It is written when a later step, a checkpoint
+    or the end of the trial closes the window. Giving the same rule again changes nothing, and
+    giving another for the same key or pattern raises.
+
+    Args:
+        keys: A key, or several. `*` matches any text. An exact key wins, and then the first match.
+        how: "mean", "sum", "min", "max" or "last", or several. The first keeps the key, and the
+            others become `key/max` and so on.
+        every: A window is the steps with the same `step // every`.
+        keep: The key keeps every raw point, and all of `how` are suffixed.
+    """
+    patterns = [checks.to_key(key) for key in checks.to_several(keys, "keys")]
+    rule, recorder = Rule.check(how, every, keep), router.scope().recorder
+    if recorder is router.OUTSIDE:
+        warn_once(
+            "aggregate",
+            "aggregate was called outside any run, so it only applies to a SummaryWriter that is "
+            "used outside one too. Call it in the training function, or in the `log_to` block.",
+        )
+    recorder.aggregate(patterns, rule)
 
 
 def flush() -> None:
-    """Send everything logged so far, waiting a few seconds at most. Never reports to Ray."""
+    """Send everything logged so far, and wait a bounded time for that. Never reports to Ray."""
     router.scope().recorder.flush()
 
 
-def record_hparams(values: Mapping[str, Any]) -> None:
-    """Give the run itself a row in the HParams tab, unless Tune's callback does."""
+def record_hparams(values: Mapping[str, Any], scope: Scope | None = None) -> None:
+    """Give the run itself a row in the HParams tab, unless the callback does."""
     summary = hparams.start(hparams.flatten(values))
-    record_item(hparams.START, ROW, dict(values), 0, lambda: summary)
+    (scope or router.scope()).extra(hparams.START, ROW, dict(values), summary, 0, time())
 
 
-def record_item(
-    key: str,
-    kind: str,
-    value: Any,
-    step: Any,
-    encode: Callable[[], bytes | None],
-    *,
-    scope: Scope | None = None,
-    now: float | None = None,
-) -> None:
-    """Record anything but a scalar. `encode` gives None if it has warned that it cannot."""
-    now = time() if now is None else now
-    step = checks.to_step(key, step)
+def encode_item(key: str, kind: str, encode: Callable[[], bytes | None]) -> bytes | None:
+    """`encode` gives None if it has warned that it cannot."""
     try:
         summary = encode()
     except (AssertionError, IndexError, TypeError, ValueError) as error:  # tensorboardX asserts
         raise ValueError(f"key {key!r}: cannot be logged as {kind}: {error}") from error
-    if summary is not None:
-        checks.check_size(key, summary)
-        (scope or router.scope()).item(key, kind, value, summary, step, now)
+    checks.check_size(key, summary or b"")
+    return summary
+
+
+def _log_item(
+    key: str, kind: str, value: Any, step: Any, encode: Callable[[], bytes | None]
+) -> None:
+    now, step = time(), _to_step(key, step)
+    if summary := encode_item(key, kind, encode):
+        router.scope().item(key, kind, value, summary, step, now)
+
+
+def _to_step(key: str, step: Any) -> int | None:
+    return None if step is None else checks.to_step(key, step)

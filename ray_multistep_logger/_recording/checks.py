@@ -6,7 +6,8 @@ Tensors are recognised by what they can do, so no framework is imported.
 import math
 import numbers
 import reprlib
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping, Set, Sized
 from decimal import Decimal
 from typing import Any
 
@@ -17,6 +18,13 @@ from .. import _limits
 from .._nested import leaves
 
 STEP_LIMIT = 2**63
+
+
+AS_FLOAT: dict[type, Callable[[Any], float]] = dict.fromkeys(
+    (int, bool, np.float16, np.float32, np.float64, np.int32, np.int64), float
+)
+AS_INT: dict[type, Callable[[Any], int]] = dict.fromkeys((np.int32, np.int64), int)
+"""For `log`: how to convert the types that need no check. `to_value` adds those of tensors."""
 
 
 def describe(value: object) -> str:
@@ -40,6 +48,16 @@ def to_key(key: object) -> str:
     return key
 
 
+def to_several(given: object, name: str) -> list[str]:
+    """Take one text, or a list of them."""
+    several: list[Any] = list(given) if isinstance(given, (list, tuple, Set)) else [given]
+    if not all(isinstance(text, str) for text in several):
+        raise TypeError(f"{name} must be a str or a list of them, got {describe(given)}")
+    if not several:
+        raise ValueError(f"{name} is empty")
+    return several
+
+
 def _to_number(key: str, what: str, value: Any) -> Any:
     """Unwrap the one real number in a numpy scalar, an array or a tensor."""
     number = value
@@ -61,6 +79,8 @@ def to_value(key: str, value: object) -> float:
     if type(value) is float:
         return value
     number = _to_number(key, "value", value)
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        AS_FLOAT[type(value)] = type(value).item  # type: ignore[attr-defined]
     try:
         return float(number)
     except OverflowError:  # stays finite, so that it is reported as too large for float32
@@ -137,7 +157,13 @@ def to_array(key: str, values: Any, what: str = "values") -> NDArray[Any]:
     raise TypeError(f"key {key!r}: the {what} must be real numbers, got {describe(values)}")
 
 
-def to_series(key: str, values: object, steps: object) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def to_series(
+    key: str, values: object, steps: object
+) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    if steps is None:
+        if (ys := to_array(key, values)).ndim != 1:
+            raise ValueError(f"key {key!r}: the values must be one-dimensional, got {ys.shape}")
+        return ys, None
     if isinstance(steps, range) and steps:  # numpy would walk through it in Python
         _check_elements(key, steps, "steps")
         to_step(key, steps[0])
@@ -156,18 +182,38 @@ def to_series(key: str, values: object, steps: object) -> tuple[NDArray[Any], ND
     return ys, xs.astype(np.int64, copy=False)
 
 
-def to_scalars(values: object) -> dict[str, float]:
-    """Flatten nested mappings, joining their keys with "/"."""
+def to_scalars(
+    values: object,
+    skipped: list[str] | None = None,
+    convert: Callable[[str, Any], float] = to_value,
+) -> dict[str, float]:
+    """Flatten nested mappings, joining their keys with "/".
+
+    Given a list, it names there the keys that hold no number, and does not raise for them.
+    """
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a mapping of keys to values, got {describe(values)}")
     scalars: dict[str, float] = {}
     for path, value in leaves(values, 2 * _limits.KEYS):
-        if type(value) is float or not isinstance(value, Mapping):  # or else it is an empty one
-            key = to_key("/".join(map(to_key, path)))
-            if key in scalars:
-                raise ValueError(f"key {key!r} is in the mapping twice")
-            scalars[key] = to_value(key, value)
+        if type(value) is not float and isinstance(value, Mapping):  # an empty one
+            continue
+        key = to_key(path[0] if len(path) == 1 else "/".join(map(_to_part, path)))
+        if key in scalars:
+            raise ValueError(f"key {key!r} is in the mapping twice")
+        try:
+            scalars[key] = convert(key, value)
+        except (TypeError, ValueError):
+            if skipped is None:
+                raise
+            skipped.append(key)
     return scalars
+
+
+def _to_part(name: object) -> str:
+    """Nested keys may be whole numbers, such as those of classes."""
+    if isinstance(name, numbers.Integral) and not isinstance(name, bool):
+        return str(int(name))
+    return to_key(name)
 
 
 def to_text(key: str, text: object) -> str:
@@ -177,7 +223,7 @@ def to_text(key: str, text: object) -> str:
     return text
 
 
-def check_size(key: str, summary: bytes | str) -> None:
+def check_size(key: str, summary: Sized) -> None:
     if len(summary) > _limits.ITEM_BYTES:
         raise ValueError(
             f"key {key!r}: the item has {len(summary):,} bytes; "
@@ -193,3 +239,9 @@ def to_interval(live_interval: object) -> float | None:
     if not float(live_interval) > 0:
         raise ValueError(f"live_interval must be above 0, or None; got {live_interval}")
     return float(live_interval)
+
+
+def to_hparams(which: object) -> str:
+    if which not in ("searched", "all", "none"):
+        raise ValueError(f'hparams must be "searched", "all" or "none", got {which!r}')
+    return str(which)

@@ -34,9 +34,10 @@ class Pump:
         self.call(last_job, 0)
         self._jobs.put(None)
 
-    def join(self, patience: float) -> None:
+    def join(self, patience: float) -> bool:
         if not in_our_thread():
             self._thread.join(patience)
+        return not self._thread.is_alive()
 
     def _run(self) -> None:
         tick_at = time.monotonic() + self._period()

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .. import _limits
-from .._batch import Column
+from .._batch import SHARED, STATE, Column, Resume, below
 from .._trouble import Trouble, warn_once
-from .buffer import Buffer, Track
+from .buffer import Buffer
 from .pump import Job, Pump
 from .scope import Scope
+from .track import Track
+from .windows import Rule, Rules
 
 FORKED = (
     "points logged in a forked child process, such as a data loader's worker, cannot be "
@@ -38,8 +40,8 @@ class Outlet(Protocol):
 
     def close(self) -> None: ...
 
-    def address(self) -> Any:
-        """How another process can log to this run, or None if it cannot."""
+    def address(self, *, make: bool) -> Any:
+        """How another process can log to this run, if it can or we may `make` it so. Or None."""
 
 
 class Recorder:
@@ -47,7 +49,8 @@ class Recorder:
 
     `eager` is the number of calls that are flushed before they return, for code whose process may
     end without calling anything of ours. An `exact` recorder hands each call's own values to the
-    outlet at once, with no thread.
+    outlet at once, with no thread. A guest is one of many that come and go in a sub-run: it knows
+    nothing of the steps before it, and leaves no state.
     """
 
     def __init__(
@@ -57,17 +60,25 @@ class Recorder:
         *,
         eager: float = 0,
         exact: bool = False,
+        is_guest: bool = False,
+        rules: Rules | None = None,
+        home: str = "",
         reason: str | None = _ENDED,
     ) -> None:
         self.live_interval = live_interval
         self.eager = eager
         self.exact = exact
+        self.is_guest = is_guest
+        self.rules = rules or Rules()
+        self.home = home  # the path of the run's own folder, or its name
         self.reason = reason
+        self.resumed: Resume = {}
         self.sent_at = time.monotonic()  # everything logged before this has left
         self.trouble = Trouble()
-        self.buffer = Buffer()
-        self.scopes: dict[str, Scope] = {}
-        self.root = self.scope("")
+        self.buffer = Buffer(exact=exact)
+        self.root = Scope(self, "", None)
+        self.scopes = {"": self.root}
+        self._state: dict[str, Any] = {}  # as last sent
         self._outlet = outlet
         self._added: float = 0  # bytes since the last take, less what `log` appended itself
         self._exact_lock = threading.RLock()
@@ -85,44 +96,66 @@ class Recorder:
             warn_once(self.reason, self.reason)
         return self._outlet is None
 
-    def scope(self, sub_run: str) -> Scope:
-        return self.scopes.get(sub_run) or self.scopes.setdefault(sub_run, Scope(self, sub_run))
+    def resume(self, resume: Resume, folder: str = "") -> None:
+        """Go on from a checkpoint. `folder` is the sub-run that this recorder's points go to."""
+        self.resumed = resume
+        for sub_run, steps in resume["steps"].items():
+            if (name := below(folder, sub_run)) is not None:
+                self.root.child(name).floors = steps
+        for name, (step, writers) in resume["states"].get(folder, {}).items():
+            scope = self.root.child(name)
+            scope.set_step(step)
+            scope.writers |= writers
 
-    def address(self) -> Any:
-        return self._outlet.address() if self._outlet else None
+    def aggregate(self, patterns: list[str], rule: Rule) -> None:
+        self.rules.add(patterns, rule, list(self.buffer.tracks.values()))
+        for recorder in list(_open):  # writers outside any run share their rules
+            if recorder.rules is self.rules:
+                recorder._close_tracks()
+
+    def address(self, *, make: bool = False) -> Any:
+        if (outlet := self._outlet) is None:
+            return None
+        if make and outlet.address(make=False) is None:
+            self.then(lambda: outlet.address(make=True))
+        return outlet.address(make=False)
 
     def after_call(self, tracks: list[Track], added: int) -> None:
         self._added += added
         if (outlet := self._outlet) is None:
             return
         if self.exact:
-            with self._exact_lock:
-                outlet.add(self.buffer.take(tracks))
+            self._hand_over(outlet, tracks)
         elif self.eager > 0:
             self.eager -= 1
             self.flush()
         elif self._added > _limits.SEND_EARLY:
             self.then(outlet.send)
 
-    def then(self, job: Job, *, wait: bool = True) -> None:
-        """Run a job in the outlet's thread, once the outlet has all that was logged so far."""
+    def then(self, job: Job, *, closing: bool = False) -> None:
+        """Run a job in the outlet's thread, once the outlet has all that was logged so far.
+
+        `closing` ends the open windows first.
+        """
         if self._pump and (outlet := self._outlet):
-            patience = _limits.FLUSH_PATIENCE if wait else 0
-            if not self._pump.call(self._after_taking(outlet, job), patience) and wait:
+            patience = _limits.FLUSH_PATIENCE
+            if not self._pump.call(self._after_taking(outlet, job, closing), patience):
                 self.trouble.warn_once(
                     "slow",
                     f"points are still on their way after {patience:.0f} s. Training goes on.",
                 )
 
-    def flush(self) -> None:
+    def flush(self, *, closing: bool = False) -> None:
         if outlet := self._outlet:
-            self.then(outlet.flush)
+            self.then(outlet.flush, closing=closing)
 
-    def close(self, patience: float = threading.TIMEOUT_MAX) -> None:
+    def close(self, patience: float = threading.TIMEOUT_MAX) -> bool:
         if (outlet := self._shut()) and self._pump:
-            self._pump.stop(self._after_taking(outlet, outlet.close))
-        if self._pump:  # also if a close that was interrupted has begun the work
-            self._pump.join(patience)
+            self._pump.stop(self._after_taking(outlet, outlet.close, closing=True))
+        elif outlet:
+            self._hand_over(outlet, None)
+        # It waits also if a close that was interrupted has begun the work.
+        return self._pump is None or self._pump.join(patience)
 
     def abandon(self) -> None:
         """Close, and send nothing more."""
@@ -140,13 +173,31 @@ class Recorder:
         for scope in list(self.scopes.values()):
             scope.open_tracks.clear()
 
-    def _after_taking(self, outlet: Outlet, job: Job) -> Callable[[], None]:
+    def _hand_over(self, outlet: Outlet, tracks: list[Track] | None) -> None:
+        with self._exact_lock:
+            outlet.add(self.buffer.take(tracks, closing=tracks is None))
+
+    def _after_taking(self, outlet: Outlet, job: Job, closing: bool) -> Callable[[], None]:
         def run() -> None:
-            self._added = 0
-            outlet.add(self.buffer.take())
+            self._pass_on(outlet, closing)
             job()
 
         return run
+
+    def _pass_on(self, outlet: Outlet, closing: bool) -> None:
+        self._added = 0
+        columns = self.buffer.take(closing=closing)
+        shared = [name for name in {column[0] for column in columns} if self.scopes[name].shared]
+        columns[:0] = [(name, "", SHARED, None) for name in shared]
+        state = {
+            name: (scope.step, dict(scope.writers))
+            for name, scope in list(self.scopes.items())
+            if scope.step is not None or scope.writers
+        }
+        if state != self._state and not self.is_guest:
+            self._state = state
+            columns.append(("", "", STATE, state))
+        outlet.add(columns)
 
     def _period(self) -> float:
         return min(_limits.TICK, (self.live_interval or math.inf) / 4)
@@ -159,8 +210,8 @@ class Recorder:
         crowded = size > _limits.SEND_EARLY
         # Half of the interval is left for the rest of the way.
         if crowded or now - self.sent_at >= (self.live_interval or math.inf) / 2:
-            self.sent_at, self._added = now, 0
-            outlet.add(self.buffer.take())
+            self.sent_at = now
+            self._pass_on(outlet, closing=False)
             if crowded:  # `log` counts no bytes, so its next call is made to wait for room
                 self._added = math.inf
                 self._close_tracks()

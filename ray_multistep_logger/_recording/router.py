@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from .recorder import FORKED, Recorder
 from .scope import Scope
@@ -10,31 +11,41 @@ from .scope import Scope
 OUTSIDE = Recorder(
     None,
     reason="a point was logged outside any Ray Tune trial or Ray Train worker, so nothing is kept. "
-    "Without Ray, log inside `with log_to(directory):`. In a Ray task or actor, use a "
-    "SummaryWriter that the trial passed to it.",
+    "Without Ray, log inside `with log_to(directory):`. In a Ray task or actor, log inside a "
+    "`sub_run` that the trial made and passed to it.",
 )
 MUTED = Recorder(None, reason=None)  # a rank that was left out on purpose
 
 finders: list[Callable[[], None]] = []
 """Called while this process has no run, in case it is in one that has not said so."""
 
-open_tracks = OUTSIDE.root.open_tracks
-"""Those of `scope()`, for `log`, which has no time for a call."""
-
 forked = False
 """Whether this process is a forked child, which may end with no exit handler."""
 
+
+class Entered:
+    """A scope, and its open tracks one look-up nearer."""
+
+    __slots__ = ("scope", "tracks")
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.tracks = scope, scope.open_tracks
+
+
 _run = OUTSIDE  # the trial's or the Train worker's
 _blocks: list[Recorder] = []  # from `log_to` and `capture`, innermost last
+_process = Entered(OUTSIDE.root)  # what those two come to, for all threads
+_entered = ContextVar("ray_multistep_logger", default=_process)  # a `sub_run` sets it
+
+here = _entered.get
+"""What `scope()` would give, as far as is known already. For `log`, which has no time for more."""
 
 
 def scope() -> Scope:
-    if _blocks:
-        return _blocks[-1].root
-    if _run is OUTSIDE:
+    if here() is _process and _process.scope is OUTSIDE.root:
         for find in finders:
             find()
-    return _run.root
+    return here().scope
 
 
 def set_run(run: Recorder) -> None:
@@ -43,14 +54,22 @@ def set_run(run: Recorder) -> None:
     _refresh()
 
 
+def enter(entered: Entered) -> None:
+    """Send the calls of this thread or asyncio task there."""
+    _entered.set(entered)
+
+
 @contextmanager
 def block(recorder: Recorder) -> Iterator[None]:
     """Send the calls of all threads to `recorder`, and close it at the end."""
+    outer = here()
     try:
         _blocks.append(recorder)
         _refresh()
+        enter(_process)
         yield
     finally:
+        enter(outer)
         if recorder in _blocks:  # not so in a forked child
             _blocks.remove(recorder)
         _refresh()
@@ -58,8 +77,8 @@ def block(recorder: Recorder) -> Iterator[None]:
 
 
 def _refresh() -> None:
-    global open_tracks
-    open_tracks = (_blocks[-1] if _blocks else _run).root.open_tracks
+    root = (_blocks[-1] if _blocks else _run).root
+    _process.scope, _process.tracks = root, root.open_tracks
 
 
 def _leave_to_parent() -> None:

@@ -1,94 +1,166 @@
-"""Where a checked call lands: one sub-run of one recorder."""
+"""Where a checked call lands: one sub-run of one recorder, with its steps."""
 
-import struct
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINT, POINTS, ROW, SCALAR, join, pack_point
-from .buffer import Track
+from .._batch import POINT, SCALAR, UNCOUNTED, below, join
+from . import checks
+from .track import NO_STEP, Track, pack_many
+from .windows import Window
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-EXACT_POINT = struct.Struct("<dqd")
-EXACT_POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
-"""As `POINT` and `POINTS`, with the value at full precision."""
-
 
 class Scope:
-    def __init__(self, recorder: "Recorder", sub_run: str) -> None:
+    __slots__ = (
+        "floors",
+        "open_tracks",
+        "recorder",
+        "seen",
+        "shared",
+        "step",
+        "sub_run",
+        "writers",
+    )
+
+    def __init__(self, recorder: "Recorder", sub_run: str, parent: "Scope | None") -> None:
         self.recorder = recorder
         self.sub_run = sub_run
+        self.step: int | None = parent.step if parent else None  # from `set_step`
+        self.shared: bool = parent.shared if parent else False  # in a `sub_run`
+        self.floors: dict[str, int] = {}  # each key's last step before a resume
+        self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
+        self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
         # The scalar keys that `log` may append to without calling us.
         self.open_tracks: dict[str, Track] = {}
 
     def child(self, name: str) -> "Scope":
-        return self.recorder.scope(join(self.sub_run, name))
+        if not name or not self.recorder.is_open:
+            return self
+        scopes, path = self.recorder.scopes, join(self.sub_run, name)
+        return scopes.get(path) or scopes.setdefault(path, Scope(self.recorder, path, self))
 
-    def scalars(self, values: dict[str, float], step: int, now: float) -> None:
+    def set_step(self, step: int | None) -> None:
+        if not self.recorder.refuses():
+            for scope in list(self.recorder.scopes.values()):
+                if below(self.sub_run, scope.sub_run) is not None:
+                    scope.step = step
+
+    def allow_repeat(self, key: str, step: int) -> None:
+        """Let the key's next point be at its last step again, with no warning."""
+        track = self.recorder.buffer.tracks.get((self.sub_run, key))
+        if track is not None and track.last_step == step:
+            track.last_step -= 1
+
+    def scalars(self, values: dict[str, float], step: int | None, now: float) -> None:
         recorder = self.recorder
         if recorder.refuses():
             return
-        tracks = recorder.buffer.claim(self.sub_run, values, SCALAR)
-        pack = (EXACT_POINT if recorder.exact else POINT).pack
-        for (key, value), track in zip(values.items(), tracks, strict=True):
-            self._advance(track, step)
-            try:
-                track += pack(now, step, value)
-            except OverflowError:
-                self._warn_too_large(key, value)
-                track += pack_point(now, step, value)
-            if not (recorder.exact or recorder.eager):
+        step = self.step if step is None else step
+        tracks = self._claim(values, SCALAR)
+        for (key, value), claimed in zip(values.items(), tracks, strict=True):
+            track = self._taker(claimed)
+            while not self._append(track, value, step, now):
+                pass
+            if track.floor is None and not (recorder.exact or recorder.eager):
                 self.open_tracks[key] = track
+            if 0 < track.room <= len(track):
+                recorder.then(lambda: None)  # which folds it
         recorder.after_call(tracks, len(tracks) * POINT.size)
 
-    def series(self, key: str, values: NDArray[Any], steps: NDArray[np.int64], now: float) -> None:
+    def series(
+        self, key: str, values: NDArray[Any], steps: NDArray[np.int64] | None, now: float
+    ) -> None:
         if self.recorder.refuses():
             return
-        [track] = self.recorder.buffer.claim(self.sub_run, [key], SCALAR)
-        self._advance(track, int(steps[0]))
-        for index in np.flatnonzero(steps[1:] <= steps[:-1])[:1]:
+        [claimed] = self._claim([key], SCALAR)
+        track = self._taker(claimed)
+        if steps is None:
+            checks.to_step(key, (first := self._count(track)) + len(values) - 1)
+            steps = np.arange(len(values)) + first
+        data = pack_many(key, now, steps, values, track.exact, self.recorder.trouble)
+        falls = steps[1:] < steps[:-1] if track.room else steps[1:] <= steps[:-1]
+        for index in np.flatnonzero(falls)[:1]:
             self._warn_not_growing(key, int(steps[index + 1]), int(steps[index]))
-        track.last_step = int(steps[-1])
-        points = np.empty(len(steps), EXACT_POINTS if self.recorder.exact else POINTS)
-        points["time"], points["step"] = now, steps
-        with np.errstate(over="ignore"):
-            points["value"] = values
-        infinite = values[np.isinf(points["value"])]
-        for value in infinite[np.isfinite(infinite)][:1]:
-            self._warn_too_large(key, value)
-        track += points.view(np.uint8).data
-        self.recorder.after_call([track], points.nbytes)
+        before, track.last_step = track.last_step, int(steps[-1])
+        track += data
+        self._after_step(track, int(steps[0]), before)
+        if len(steps) > 1:
+            track.floor = None
+        self.recorder.after_call([claimed], len(data))
 
-    def item(self, key: str, kind: str, value: Any, summary: bytes, step: int, now: float) -> None:
+    def item(
+        self, key: str, kind: str, value: Any, summary: bytes, step: int | None, now: float
+    ) -> None:
         if self.recorder.refuses():
             return
-        [track] = self.recorder.buffer.claim(self.sub_run, [key], kind)
-        if kind != ROW:
-            self._advance(track, step)
-        data = value if self.recorder.exact else summary
-        self.recorder.buffer.others.append((self.sub_run, key, kind, (step, now, data)))
-        self.recorder.after_call([], len(summary) + _limits.OVERHEAD)
+        [track] = self._claim([key], kind)
+        step = self.step if step is None else step
+        step = self._count(track) if step is None else step
+        before, track.last_step = track.last_step, step
+        self._after_step(track, step, before)
+        self.extra(key, kind, value, summary, step, now)
 
-    def _advance(self, track: Track, step: int) -> None:
-        last_step, track.last_step = track.last_step, step
-        if step <= last_step:
-            self._warn_not_growing(track.key, step, last_step)
+    def extra(self, key: str, kind: str, value: Any, data: bytes, step: int, now: float) -> None:
+        """Record what belongs to no curve."""
+        if not self.recorder.refuses():
+            item = (step, now, value if self.recorder.exact else data)
+            self.recorder.buffer.others.append((self.sub_run, key, kind, item))
+            self.recorder.after_call([], len(data) + _limits.OVERHEAD)
+
+    def _claim(self, keys: Any, kind: str) -> list[Track]:
+        floor = UNCOUNTED if self.recorder.is_guest else None
+        return self.recorder.buffer.claim(self.sub_run, keys, kind, self.floors, floor)
+
+    def _taker(self, track: Track) -> Track:
+        """Give the key's window, if a rule says that it has one."""
+        if track.window is None and (rule := self.recorder.rules.find(track.key)):
+            self._claim(rule.keys(track.key), SCALAR)
+            window = Window(track, rule, self.recorder.trouble)
+            if track.window is None:  # or else another thread was quicker
+                track.window = window
+        return track if track.window is None else track.window
+
+    def _append(self, track: Track, value: float, given: int | None, now: float) -> bool:
+        """Fail if another thread, or a signal handler, has taken the counted step meanwhile."""
+        before = track.last_step
+        step = self._count(track) if given is None else given
+        try:
+            point = track.pack(now, step, value)
+        except OverflowError:
+            point = pack_many(track.key, now, step, np.array([value]), False, self.recorder.trouble)
+        if track.last_step != before:
+            return False
+        track += point  # Python switches threads at calls only, and there is none since the test
+        track.last_step = step
+        self._after_step(track, step, before)
+        return True
+
+    def _count(self, track: Track) -> int:
+        if track.floor is not None and self.recorder.resumed.get("guessed"):
+            self.recorder.trouble.warn_once(
+                "guessed",
+                "the checkpoint that this run resumes has no readable mark, so steps that count "
+                f"themselves go on after their last stored point, as {track.key!r} does after "
+                f"step {track.floor}. Points from after the checkpoint stay in the curves.",
+            )
+        return checks.to_step(track.key, track.next_step())
+
+    def _after_step(self, track: Track, step: int, before: int) -> None:
+        if track.floor is not None and (before != NO_STEP or step >= track.floor):
+            track.floor = None  # a single earlier point may be a baseline that every start logs
+        if step < before or (step == before and not track.room):
+            self._warn_not_growing(track.key, step, before)
 
     def _warn_not_growing(self, key: str, step: int, last_step: int) -> None:
         self.recorder.trouble.warn_once(
             ("step", self.sub_run, key),
             f"key {key!r}: step {step} came after step {last_step}. The point is written, but "
             f"TensorBoard will hide this key's earlier points from step {step} on. Use a step "
-            "that keeps growing, such as the number of batches since training began.",
-        )
-
-    def _warn_too_large(self, key: str, value: float) -> None:
-        self.recorder.trouble.warn_once(
-            ("too large", key),
-            f"key {key!r}: a value of {value:.3g} is too large for TensorBoard's float32, "
-            "and is written as infinity.",
+            "that keeps growing, such as the number of batches since training began. To combine "
+            f'several values of one step, call aggregate({key!r}, "mean") first.',
         )

@@ -1,30 +1,86 @@
 """Everything that one experiment, Train run or `log_to` block writes to."""
 
+from collections.abc import Callable, Sequence
+
 from .._backends.event_files import EventFiles
+from .._backends.feed import Feed
+from .._backends.interface import Backend
+from .._backends.tracked_run import TrackedRun
+from .._backends.tracker import RunInfo, Tracker
 from .._journal.journal import Journal
 from .._storage.location import Location
 from .._storage.store import Store
 from .._trouble import Trouble
+from .pointer import put_pointer
+from .run import Run
+from .shelf import Shelf
 
 
 class Outputs:
-    """`live_copy` is a second place for the events. What is missing there is not lost."""
+    """Each run has a folder of one name below `events`, `marks` and `live_copy`.
 
-    def __init__(self, root: Location, trouble: Trouble, live_copy: Location | None = None) -> None:
-        self.store = Store(root, trouble)
+    `live_copy` is a second place for the events, so what is missing there is not lost.
+    """
+
+    def __init__(
+        self,
+        events: Location,
+        trouble: Trouble,
+        *,
+        marks: Location | None = None,
+        live_copy: Location | None = None,
+        trackers: Sequence[Tracker] = (),
+    ) -> None:
+        self.store = Store(events, trouble)
         self._trouble = trouble
-        self._places = [(self.store, root)]
+        self._marks = (Store(marks, trouble), marks) if marks else (self.store, events)
+        self._places = [(self.store, events)]
         if live_copy:
             self._places.append((Store(live_copy, Trouble()), live_copy))
+        self._feeds = [Feed(tracker, trouble) for tracker in trackers]
+        self._shelves: dict[str, Shelf] = {}
+        self._files: dict[str, EventFiles] = {}
 
-    def open(self, folder: str = "") -> Journal:
+    def open(
+        self,
+        info: RunInfo,
+        folder: str = "",
+        *,
+        instead: Backend | None = None,
+        through: Callable[[Backend], Backend] = lambda backend: backend,
+    ) -> Run:
+        """`instead` takes the place of the event files, and `through` goes before each back end."""
         places = [(store, root.child(folder)) for store, root in self._places]
-        return Journal([EventFiles(places)], self._trouble)
+        files = self._files[folder] = EventFiles(places)
+        tracked = [TrackedRun(feed, info) for feed in self._feeds]
+        journal = Journal(
+            info.name, list(map(through, [instead or files, *tracked])), self._trouble
+        )
+        return Run(journal, places[0][1], self.store, self.shelf(folder), tracked)
+
+    def point_to(self, log_dir: str | None) -> None:
+        put_pointer(*self._marks, log_dir)
+
+    def shelf(self, folder: str) -> Shelf:
+        store, root = self._marks
+        return self._shelves.get(folder) or self._shelves.setdefault(
+            folder, Shelf(store, root.child(folder))
+        )
 
     def sync(self) -> None:
+        """Bring storage up to date. Where that fails, a later resume is told."""
         self.store.sync()
+        for folder, files in self._files.items():
+            if self._shelves[folder].checkpoints and files.has_new_holes():
+                self._shelves[folder].put_holes(files.dropped)
+        self._marks[0].sync()
 
     def close(self) -> None:
-        for store, _ in reversed(self._places):
+        for feed in self._feeds:
+            feed.end()
+        self.sync()
+        for store in {self._marks[0], *(store for store, _ in self._places)}:
             store.close()
+        for feed in self._feeds:
+            feed.wait()
         self._trouble.report()

@@ -34,6 +34,12 @@ class Location(NamedTuple):
     def child(self, name: str) -> "Location":
         return self._replace(path=posixpath.join(self.path, name)) if name else self
 
+    def parent(self) -> "Location":
+        return self._replace(path=posixpath.dirname(self.path.replace(os.sep, "/")))
+
+    def name(self) -> str:
+        return posixpath.basename(self.path.replace(os.sep, "/"))
+
     def filesystem(self) -> Any:
         from pyarrow.fs import LocalFileSystem
 

@@ -90,7 +90,7 @@ class Store:
                 if not lane.taken:
                     self._schedule(lane, 0)
 
-    def fetch(self, read: Callable[[], T]) -> T | None:
+    def fetch(self, read: Callable[[], T], patience: float = 0) -> T | None:
         """Give what `read` does, or None if it fails or hangs. A hang is waited for once."""
         found: list[T] = []
 
@@ -101,7 +101,7 @@ class Store:
         if not (self._fetching and self._fetching.is_alive()):
             self._fetching = threading.Thread(target=run, name="multistep-read", daemon=True)
             self._fetching.start()
-            self._fetching.join(self._patience)
+            self._fetching.join(patience or self._patience)
         return found[0] if found else None
 
     def close(self) -> None:

@@ -1,22 +1,24 @@
 """The Train callback: options, and Ray's hooks on the controller and on each worker."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from .. import _limits, _ray_compat
-from .._delivery.mailbox import Address
-from .._delivery.sender import Sender
+from .._backends.tracker import Tracker, check_trackers
 from .._recording import checks, router
+from .._runs.pointer import remember
 from .._storage.location import Location, absolute
-from .controller import RANK_PREFIX, Controller, EnclosingTrial, Options
+from .._trouble import warn_once
+from .controller import Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
+from .worker import Invitation, Worker
 
 # Ray gives each run's controller, and each worker, a process of its own. With the state here, the
 # callback holds nothing open when it is pickled, and one given twice finds the work done.
 _controller: Controller | None = None
-_sender: Sender | None = None
+_invited: tuple[Any, Invitation] | None = None  # the latest worker group
+_worker: Worker | None = None
 
 
 class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: ignore[misc]
@@ -32,12 +34,15 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         ranks: Whether each rank gets a TensorBoard run ("all"), or only the first ("rank0").
         reduce: Keys to combine over all ranks into a run `all_ranks`, each with "mean", "sum",
             "min" or "max". `*` matches any text. An exact key wins, and then the first match.
+        hparams: Whether `train_loop_config` makes a row of the HParams tab: always ("all"), never
+            ("none"), or unless a Tune trial's row has it ("searched"). Credentials are left out.
+        trackers: Destinations beside the event files. Ranks are prefixes of the keys there.
     """
 
     __module__ = "ray_multistep_logger"  # saved configs must not depend on this file's name
 
     _trial: EnclosingTrial | None = None
-    _address: Address | None = None
+    _invitation: Invitation | None = None
 
     def __init__(
         self,
@@ -46,6 +51,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         live_interval: float | None = _limits.LIVE_INTERVAL,
         ranks: Literal["all", "rank0"] = "all",
         reduce: Mapping[str, Literal["mean", "sum", "min", "max"]] | None = None,
+        hparams: Literal["searched", "all", "none"] = "searched",
+        trackers: Sequence[Tracker] | None = None,
     ) -> None:
         _ray_compat.require(_ray_compat.TRAIN_NAMES)
         if ranks not in ("all", "rank0"):
@@ -62,15 +69,33 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             live_interval=checks.to_interval(live_interval),
             ranks=ranks,
             reduce=rules,
+            hparams=checks.to_hparams(hparams),
+            trackers=check_trackers(trackers),
         )._asdict()
 
     def __getstate__(self) -> dict[str, Any]:
         # Ray pickles us to the controller from the process that calls `fit()`, which is the one
         # moment at which we can see a Tune trial around the trainer.
         state = dict(vars(self))
+        if log_dir := self._options["log_dir"]:
+            remember(log_dir)  # for `read_scalars`, since the controller is another process
         if trial := _enclosing_trial():
             state["_trial"] = trial
+        trackers = self._settings().trackers
+        if _controller:  # on the way to workers, which may lack the trackers' libraries
+            state["_options"] = self._options | {"trackers": ()}
+        elif trackers and _ray_compat.is_starting_train_controller():
+            prefixes = tuple(prefix for tracker in trackers for prefix in tracker.environment)
+            environment = {k: v for k, v in os.environ.items() if k.startswith(prefixes)}
+            state["_secrets"] = environment, [dict(vars(tracker)) for tracker in trackers]
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        environment, whole_states = state.pop("_secrets", ({}, []))
+        self.__dict__.update(state)
+        os.environ.update(environment)
+        for tracker, whole_state in zip(self._settings().trackers, whole_states, strict=False):
+            vars(tracker).update(whole_state)
 
     def setup(self, **info: Any) -> None:
         """The first hook that Tune calls, and Train v1 with it."""
@@ -88,15 +113,27 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     def after_controller_start(self, train_run_context: Any) -> None:
         global _controller
         if _controller is None:
-            _controller = Controller(self._settings(), train_run_context, self._trial)
+            ray = _ray_compat.TrainController()
+            ray.put_first(MultiStepTrainCallback)
+            _controller = Controller(self._settings(), train_run_context, self._trial, ray)
+        elif _controller.options != self._settings():
+            warn_once(
+                "two callbacks",
+                "this run has two MultiStepTrainCallbacks with different options. "
+                "Those of the first are used.",
+            )
 
     def before_worker_group_start(self, worker_group_context: Any) -> None:
+        global _invited
         if _controller:
-            self._address = _controller.start_attempt(worker_group_context.num_workers)
+            if _invited is None or _invited[0] is not worker_group_context:
+                invitation = _controller.start_attempt(worker_group_context.num_workers)
+                _invited = worker_group_context, invitation
+            self._invitation = _invited[1]
 
     def after_report(self, training_report: Any, metrics: list[dict[str, Any]]) -> None:
         if _controller:
-            _controller.add_report(metrics, with_checkpoint=bool(training_report.checkpoint))
+            _controller.add_report(metrics, training_report)
 
     def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
         if _controller:
@@ -104,40 +141,29 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
         if _ray_compat.is_aborted(current_state):  # Ctrl-C: no other hook follows
-            _close(finished=False)
+            _close("interrupted")
 
     def after_controller_finish(self, result: Any) -> None:
-        _close(finished=result.error is None)
+        _close("finished" if result.error is None else "failed")
 
     # On a worker.
 
     def after_init_train_context(self) -> None:
-        global _sender
-        if self._address is None or _sender is not None:
-            return
-        rank = _ray_compat.train_rank()
-        if rank and self._options["ranks"] == "rank0" and not self._options["reduce"]:
-            router.set_run(router.MUTED)
-            return
-        _sender = Sender(self._address._replace(run=f"{RANK_PREFIX}{rank}"))
-        router.set_run(_sender.recorder)
-
-    @contextmanager
-    def on_report(self) -> Iterator[None]:
-        if _sender is not None:
-            _sender.recorder.flush()  # a restart will not log again what came before a checkpoint
-        yield
+        global _worker
+        if self._invitation and _worker is None:
+            _worker = Worker(self._invitation, _ray_compat.train_rank() or 0)
+            _ray_compat.watch_reports(_worker.before_report, _worker.after_meeting)
 
     def before_worker_shutdown(self) -> None:
-        if _sender is not None:
-            _sender.close(_limits.TRAIN_SHUTDOWN)
+        if _worker:
+            _worker.close()
 
 
-def _close(*, finished: bool) -> None:
+def _close(status: str) -> None:
     global _controller
     controller, _controller = _controller, None
     if controller:
-        controller.close(finished=finished)
+        controller.close(status)
 
 
 def _enclosing_trial() -> EnclosingTrial | None:

@@ -1,48 +1,44 @@
-"""Where a Train controller puts the points: in a folder, or with the Tune trial around it."""
+"""What stands between a Train run's journal and its back ends."""
 
-from .._batch import Column
+from .. import _limits
+from .._backends.interface import Backend, Entry
+from .._batch import MARK, RELAYED
 from .._delivery.mailbox import Address
 from .._delivery.outbox import Outbox
-from .._runs.outputs import Outputs
-from .._storage.location import Location
-from .._trouble import Trouble
+
+RANK_PREFIX = "rank_"
 
 
-class ToFolder:
-    def __init__(self, location: Location, trouble: Trouble) -> None:
-        self._outputs = Outputs(location, trouble)
-        self._location = location
-        self._journal = self._outputs.open()
+class FirstRankOnly:
+    """The journal still follows the other ranks, whose steps must resume for `reduce`."""
 
-    def has_events(self, sub_run: str) -> bool:
-        return bool(self._outputs.store.fetch(self._location.child(sub_run).names))
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
-    def write(self, columns: list[Column], sender: str, attempt: int) -> None:
-        self._journal.write(columns, sender, attempt)
+    def write(self, entries: list[Entry]) -> None:
+        self._backend.write([entry for entry in entries if _is_shown(entry[0].partition("/")[0])])
 
-    def poll(self) -> None:
-        """The store has threads of its own."""
 
-    def close(self) -> None:
-        self._outputs.close()
+def _is_shown(folder: str) -> bool:
+    return folder == f"{RANK_PREFIX}0" or not folder.startswith(RANK_PREFIX)
 
 
 class ToTrial:
-    """The Tune driver writes the points as sub-runs of the trial, wherever its events go."""
+    """The Tune driver writes the entries as sub-runs of the trial, wherever its events go."""
 
     def __init__(self, address: Address) -> None:
-        self._address = address
         self._outbox = Outbox(address)
-        self._attempt = 1
 
-    def write(self, columns: list[Column], sender: str, attempt: int) -> None:
-        if attempt > self._attempt:  # a new sender, so that the driver applies the restart rule
-            self.close()
-            self._outbox, self._attempt = Outbox(self._address), attempt
-        self._outbox.add(columns)
+    def write(self, entries: list[Entry]) -> None:
+        self._outbox.add([("", "", RELAYED, entries)])
 
     def poll(self) -> None:
+        self._outbox.poll()
         self._outbox.flush()
+
+    def sync(self) -> None:
+        self._outbox.add([("", "", MARK, None)])
+        self._outbox.wait_for_receipt(_limits.REMOTE_PATIENCE)
 
     def close(self) -> None:
         self._outbox.close()

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from .. import _limits
 from .._batch import POINTS, SCALAR, Column
+from .._patterns import choose, matches
 from .._trouble import Trouble, warn
 
 OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "max": np.max}
@@ -107,14 +107,13 @@ class Reducer:
         for name in list(self._waiting):
             self._give_up(name)
         keys = list(self._operations)  # none if a resumed run had nothing left to do
-        unused = [rule for rule in self._rules if not any(_matches(key, rule) for key in keys)]
+        unused = [rule for rule in self._rules if not any(matches(key, rule) for key in keys)]
         if keys and unused:
             warn(f"`reduce` has {unused}, which matched no scalar since the workers started.")
 
     def _operation(self, key: str) -> str | None:
         if key not in self._operations:
-            matches = (how for pattern, how in self._rules.items() if _matches(key, pattern))
-            self._operations[key] = self._rules.get(key) or next(matches, None)
+            self._operations[key] = choose(key, self._rules)
         return self._operations[key]
 
     def _combine(self, key: str, queues: list[_Queue]) -> bytes:
@@ -158,8 +157,3 @@ class Reducer:
             f"rank {rank} did not log {key!r} at step {step}. The run all_ranks has only the steps "
             "that every rank logged. Log the key on every rank, or leave it out of `reduce`.",
         )
-
-
-def _matches(key: str, pattern: str) -> bool:
-    """Only * is special: keys may hold brackets and question marks."""
-    return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))

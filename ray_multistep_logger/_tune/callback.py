@@ -2,16 +2,19 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from ray.tune.logger import TBXLoggerCallback
 
 from .. import _limits, _ray_compat
+from .._backends.tracker import Tracker, check_trackers
 from .._events import summaries
 from .._recording import checks
 from .._storage.location import absolute
 from .._trouble import warn_once
-from .experiment import Experiment, Options
+from .experiment import Experiment
+from .options import Options
 
 
 class _ThisThread(threading.local):
@@ -21,7 +24,7 @@ class _ThisThread(threading.local):
     two of them in one run share one writer.
     """
 
-    options: Options | None = None
+    options: dict[str, Any] | None = None
     experiment: Experiment | None = None
 
     def close(self) -> None:
@@ -49,6 +52,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         result_prefix: What the tags of reported results start with.
         result_step_key: The key of the result to plot results against. By default
             `timesteps_total` if there is one, or else `training_iteration`.
+        trackers: Destinations beside the event files, in which each trial is a run.
     """
 
     __module__ = "ray_multistep_logger"  # saved Tuners must not depend on this file's name
@@ -61,11 +65,10 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         hparams: Literal["searched", "all", "none"] = "searched",
         result_prefix: str = "ray/tune",
         result_step_key: str | None = None,
+        trackers: Sequence[Tracker] | None = None,
     ) -> None:
         # The base class only keeps Ray from adding its own logger. None of it is used.
         _ray_compat.require(_ray_compat.TUNE_NAMES)
-        if hparams not in ("searched", "all", "none"):
-            raise ValueError(f'hparams must be "searched", "all" or "none", got {hparams!r}')
         if not isinstance(result_prefix, str):
             raise TypeError(f"result_prefix must be a str, got {checks.describe(result_prefix)}")
         if not isinstance(result_step_key, str | None):
@@ -77,9 +80,10 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         self._options = Options(
             log_dir=None if log_dir is None else absolute(log_dir, "log_dir"),
             live_interval=checks.to_interval(live_interval),
-            hparams=hparams,
+            hparams=checks.to_hparams(hparams),
             result_prefix=prefix and checks.to_key(prefix),
             result_step_key=result_step_key,
+            trackers=check_trackers(trackers),
         )._asdict()
 
     def setup(self, *args: Any, **info: Any) -> None:
@@ -95,6 +99,11 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
 
     def log_trial_end(self, trial: Any, failed: bool = False) -> None:
         self._experiment(trial).end_trial(trial, failed=failed)
+
+    def on_checkpoint(
+        self, iteration: int, trials: list[Any], trial: Any, checkpoint: Any, **info: Any
+    ) -> None:
+        self._experiment(trial).add_checkpoint(trial, checkpoint.path)
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if trials:
@@ -112,10 +121,10 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         return Options(**self._options)
 
     def _experiment(self, trial: Any) -> Experiment:
-        options = self._settings()
         if _this_thread.experiment is None:
-            _this_thread.experiment, _this_thread.options = Experiment(options, trial), options
-        elif options != _this_thread.options:
+            _this_thread.experiment = Experiment(self._settings(), trial)
+            _this_thread.options = self._options
+        elif self._options != _this_thread.options:
             warn_once(
                 "two callbacks",
                 "this run has two MultiStepLoggerCallbacks with different options. "

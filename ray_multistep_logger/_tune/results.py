@@ -1,120 +1,144 @@
-"""What a trial's result and config become in TensorBoard."""
+"""What a trial's results become: the tags and steps that Ray's `TBXLoggerCallback` would give."""
 
+import itertools
 import re
 import time
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from ray.tune.utils import flatten_dict
 
-from .. import _ray_compat
+from .. import _limits
 from .._batch import SCALAR, Column, join, pack_point
-from .._events import hparams, summaries
-from .._recording.checks import STEP_LIMIT, to_value
+from .._events import summaries
+from .._nested import leaves
+from .._recording import checks
 from .._trouble import Trouble
 
 _NOT_PLOTTED = ("config", "pid", "timestamp", "time_total_s", "training_iteration")
-_NUMBERS = (int, float, np.float32, np.int32, np.int64)
 
 
-def result_columns(
-    result: dict[str, Any], prefix: str, step_key: str | None, trouble: Trouble
-) -> list[Column]:
-    """Give the tags, steps and values that Ray's `TBXLoggerCallback` would write."""
-    flat = flatten_dict({k: v for k, v in result.items() if k not in _NOT_PLOTTED})
-    if step_key is None:
-        given = result.get("timesteps_total") or result.get("training_iteration")
-    else:
-        given = result.get(step_key, flat.get(step_key))
-    step = _to_step(given)
-    if step is None:
-        trouble.warn_once(
-            "step",
-            f"a result has no usable step: its {step_key or 'timesteps_total'!r} is {given!r}. "
-            "Such results are left out of TensorBoard, and are still in result.json.",
+class Results:
+    def __init__(self, prefix: str, step_key: str | None, trouble: Trouble) -> None:
+        self._prefix = prefix
+        self._step_key = step_key
+        self._trouble = trouble
+        self.forget()
+
+    def forget(self) -> None:
+        self.logged: set[str] = set()  # the keys that the trial logs itself
+        self.tags: set[str] = set()
+        self._given: dict[tuple[Any, ...], str] = {}  # by path and kind
+
+    def columns(self, result: dict[str, Any], config: dict[str, float]) -> list[Column]:
+        try:
+            plotted = {name: value for name, value in result.items() if name not in _NOT_PLOTTED}
+            found = list(leaves(plotted, _limits.KEYS))
+        except ValueError as error:
+            self._trouble.warn_once("result", f"a result is left out of the logs: {error}.")
+            return []
+        if (step := self._step(result, found)) is None:
+            return []
+        found += [(("config", name), value) for name, value in config.items()]
+        now = time.time()
+        columns: list[Column] = []
+        for path, value in found:
+            if type(value) is str:
+                continue
+            if (number := value if type(value) is float else _to_number(value)) is not None:
+                if number == number and (tag := self._tag(path, SCALAR)):
+                    columns.append(("", tag, SCALAR, pack_point(now, step, number)))
+            elif isinstance(value, (list, tuple, range)) or getattr(value, "shape", None):
+                columns += self._array(path, value, step, now)
+        return columns
+
+    def _step(self, result: dict[str, Any], found: list[Any]) -> int | None:
+        key, step = self._step_key, None
+        if key is None:
+            given = result.get("timesteps_total") or result.get("training_iteration")
+        elif (given := result.get(key)) is None:
+            given = next((value for path, value in found if _name(path) == key), None)
+        with suppress(TypeError, ValueError, OverflowError):
+            step = checks.to_step("", int(given))  # type: ignore[arg-type]
+        if step is None:
+            self._trouble.warn_once(
+                "step",
+                f"a result has no usable step: its {key or 'timesteps_total'!r} is {given!r}. "
+                "Such results are left out of TensorBoard, and are still in result.json.",
+            )
+        elif isinstance(given, (float, np.floating)) and step != given:
+            self._trouble.warn_once(
+                "fraction",
+                f"a result's step {given} is cut to {step}, and TensorBoard shows one result for "
+                "each step. Give `result_step_key` a whole number that grows with each result.",
+            )
+        return step
+
+    def _tag(self, path: tuple[Any, ...], kind: str) -> str | None:
+        if (tag := self._given.get((path, kind))) is None:
+            tag = self._given[path, kind] = self._new_tag(path, kind)
+            self.tags.add(tag)
+        if tag not in self.logged:
+            return tag
+        self.tags.discard(tag)
+        self._trouble.warn_once(
+            "shared",
+            f"{tag!r} is both logged and reported, on different axes. TensorBoard gets the logged "
+            "points only. Set `result_prefix` to see both.",
         )
+        return None
+
+    def _new_tag(self, path: tuple[Any, ...], kind: str) -> str:
+        """Ray's tag, unless another key has it. Then the key as it was typed, or else numbered."""
+        typed = join(self._prefix, summaries.to_utf8(_name(path)))
+        tag = join(self._prefix, _cleaned(_name(path))) or "_"
+        if tag in self.tags:
+            tag = typed
+        numbered = (f"{tag} ({number})" for number in itertools.count(2))
+        return next(free for free in itertools.chain([tag], numbered) if free not in self.tags)
+
+    def _array(self, path: Any, value: Any, step: int, now: float) -> list[Column]:
+        name = join(self._prefix, _name(path))
+        try:
+            array = checks.to_array(name, value)
+            # As in Ray, only numpy's arrays may be pictures.
+            kind = (
+                "image" if isinstance(value, np.ndarray) and 3 <= array.ndim <= 5 else "histogram"
+            )
+            if array.size and (tag := self._tag(path, kind)):
+                summary = (_picture if kind == "image" else summaries.histogram)(tag, array)
+                return [("", tag, kind, (step, now, summary))] if summary else []
+        except Exception as error:  # a result may hold anything, and must not stop the driver
+            if not isinstance(value, tuple):  # which is as often a record as it is numbers
+                self._trouble.warn_once(
+                    ("result", name), f"cannot show {name!r} in TensorBoard: {error}"
+                )
         return []
-    if isinstance(given, (float, np.floating)) and step != given:
-        trouble.warn_once(
-            "fraction",
-            f"a result's step {given} is cut to {step}, and TensorBoard shows one result for each "
-            "step. Give `result_step_key` a whole number that grows with each result.",
-        )
-
-    now = time.time()
-    columns: list[Column] = []
-    for name, value in flat.items():
-        if isinstance(value, _NUMBERS):
-            if value == value:
-                tag = _tag(prefix, name)
-                columns.append(("", tag, SCALAR, pack_point(now, step, to_value(tag, value))))
-        elif (isinstance(value, list) and value) or (isinstance(value, np.ndarray) and value.size):
-            tag = _tag(prefix, name)
-            if summary := _array_summary(tag, value, trouble):
-                columns.append(("", tag, _kind(value), (step, now, summary)))
-    return columns
 
 
-def hparam_values(trial: Any, which: str) -> dict[str, hparams.Value]:
-    everything = hparams.flatten(trial.config)
-    if which == "all":
-        return everything
-    # Values are read from the config: `evaluated_params` has placeholders for objects.
-    chosen = {*map(str, trial.evaluated_params), *_ray_compat.sampled_paths(trial)}
-    return {
-        name: value
-        for name, value in everything.items()
-        if any(f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/") for path in chosen)
-    }
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))
 
 
-def exploit_note(
-    trial: Any, donor: dict[str, Any], which: str, first_config: dict[str, hparams.Value]
-) -> str:
-    """Name the donor. Of the config, show what HParams does and what PBT has changed."""
-    lines = [
-        f"Exploited trial {donor['trial_id']} at its iteration {donor.get('training_iteration')}."
-    ]
-    if which != "none":
-        in_row = hparam_values(trial, which)
-        lines.append("New config:")
-        for name, value in hparams.flatten(trial.config).items():
-            if name in in_row or value != first_config.get(name):
-                lines.append(f"  {name}: {value}")
-    return "\n".join(lines)
+def _cleaned(name: str) -> str:
+    return re.sub(r"[^-/\w.]", "_", name)  # as tensorboardX renames
 
 
-def _to_step(given: Any) -> int | None:
-    try:
-        step = int(given)
-    except (TypeError, ValueError, OverflowError):
+def _to_number(value: Any) -> float | None:
+    """A numpy array of one number stays the histogram that Ray makes of it."""
+    if (
+        value is None
+        or isinstance(value, (list, tuple))
+        or (isinstance(value, np.ndarray) and value.ndim)
+    ):
         return None
-    return step if -STEP_LIMIT <= step < STEP_LIMIT else None
-
-
-@lru_cache(maxsize=1 << 16)
-def _tag(prefix: str, name: object) -> str:
-    return join(prefix, re.sub(r"[^-/\w.]", "_", str(name))) or "_"  # as tensorboardX renames
-
-
-def _kind(array: Any) -> str:
-    return "image" if getattr(array, "ndim", 1) in (3, 4, 5) else "histogram"
-
-
-def _array_summary(tag: str, value: Any, trouble: Trouble) -> bytes | None:
-    build = summaries.builders()
-    dimensions = value.ndim if isinstance(value, np.ndarray) else 1
     try:
-        if dimensions in (3, 4):
-            summary = build.image("_", value, dataformats="NCHW"[-dimensions:])
-        elif dimensions != 5:
-            summary = build.histogram("_", value, summaries.default_bins())
-        elif summaries.has_media("moviepy", "Video"):
-            summary = build.video("_", value, fps=20)
-        else:
-            return None
-    except Exception as error:  # a result may hold anything, and must not stop the driver
-        trouble.warn_once(("result", tag), f"cannot show {tag!r} in TensorBoard: {error}")
+        return checks.to_value("", value)
+    except Exception:  # anybody's object
         return None
-    return summaries.serialize(tag, summary)
+
+
+def _picture(tag: str, array: Any) -> bytes | None:
+    if array.ndim == 5:
+        return summaries.video(tag, array, 20, "NTCHW")
+    return summaries.image(tag, array, "NCHW"[-array.ndim :])

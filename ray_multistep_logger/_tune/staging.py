@@ -5,7 +5,8 @@ from typing import Any
 
 from .._events.folder import SUFFIX
 
-_OURS = [f"*tfevents*{SUFFIX}"]
+_OURS = [f"*tfevents*{SUFFIX}", "*/projector_config.pbtxt"]
+_OURS += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv", "sprite.png")]
 _folders: set[str] = set()
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
+from ray.tune.result import SHOULD_CHECKPOINT
 from ray.tune.trainable import FunctionTrainable
 
 from .. import _limits, _ray_compat
@@ -22,6 +23,7 @@ from .._delivery.mailbox import Address, mailbox_name
 from .._delivery.sender import Sender
 from .._recording import router
 from .._recording.recorder import Recorder
+from .._recording.windows import Rules
 from . import carrier
 
 _WRAPPED = ("step", "log_result", "save_checkpoint", "load_checkpoint", "reset_config", "cleanup")
@@ -77,6 +79,7 @@ class _Link:
         self._sender: Sender | None = None  # None while unlinked
         self._task: str | None = None
         self._loaded: list[dict[str, Any]] = []  # the results of that task that carry batches
+        self._from_setup: Rules | None = None  # for the later trials of a reused actor
         self._busy = False
         # On the class, which is this actor's own: users pickle `vars(self)` in checkpoints.
         actor_class = type(trainable)
@@ -102,27 +105,36 @@ class _Link:
         address = Address(mailbox, storage.trial_dir_name, IN_SETUP, _limits.LIVE_INTERVAL)
         # A class that Tune sets up and never starts gets no greeting, and may log in `cleanup`.
         if in_setup or (not self._is_function and transport.current.exists(mailbox)):
-            self._open(_Phase.AWAITING_GREETING, Sender(address, eager=_limits.EAGER_IN_SETUP))
+            self._open(
+                _Phase.AWAITING_GREETING, address, Rules(self._from_setup), _limits.EAGER_IN_SETUP
+            )
         else:
             router.set_run(_NO_CALLBACK)
 
     def start(self, greeting: dict[str, Any]) -> None:
         address = Address(*(greeting[field] for field in Address._fields))
+        rules = self._sender.recorder.rules if self._sender else Rules()
+        if self._from_setup is None:
+            self._from_setup = Rules()
+            self._from_setup.given |= {} if self._is_function else rules.given
         if self._sender and not greeting["resumes"]:
             self._sender.redirect(address)
             self._phase = _Phase.STARTED
             return
         if self._sender:
             self._sender.recorder.abandon()  # `setup()` logged all this in the first attempt
-        self._open(_Phase.STARTED, Sender(address))
+        recorder = self._open(_Phase.STARTED, address, rules)
+        if resume := greeting.get("resume"):
+            recorder.resume(resume)
 
-    def _open(self, phase: _Phase, sender: Sender) -> None:
-        self._phase, self._sender = phase, sender
-        router.set_run(sender.recorder)
+    def _open(self, phase: _Phase, address: Address, rules: Rules, eager: int = 0) -> Recorder:
+        self._phase, self._sender = phase, Sender(address, rules=rules, eager=eager)
+        router.set_run(self._sender.recorder)
+        return self._sender.recorder
 
     def _end(self, patience: float = _limits.TUNE_SHUTDOWN) -> None:
         awaiting = self._phase is _Phase.AWAITING_GREETING
-        if awaiting and self._sender and not transport.current.exists(self._sender.mailbox):
+        if awaiting and self._sender and not transport.current.exists(self._sender.address.mailbox):
             self._check_started()
         self._unload()
         if self._sender:
@@ -157,7 +169,7 @@ class _Link:
         try:
             return original()
         except Exception:
-            self._sender.recorder.flush()  # ahead of the next attempt's points
+            self._sender.recorder.flush(closing=True)  # ahead of the next attempt's points
             raise
 
     def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
@@ -165,18 +177,21 @@ class _Link:
         self._check_started()
         if self._sender is not None:
             self._task = transport.current.task_id()
-            if batches := self._sender.ride():
+            if batches := self._sender.ride(
+                closing=self._is_function and SHOULD_CHECKPOINT in result
+            ):
                 carrier.load(result, batches)
                 self._loaded.append(result)
 
     def _save_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        several = len(self._loaded) > 1  # then Tune may have discarded the later ones
         if self._is_new_task():  # or else an overridden `train` is saving, before it returns
             self._unload()
         try:
             return original(*args, **kwargs)
         finally:
-            if self._sender is not None:
-                self._sender.recorder.flush()  # a pause may follow, and then another actor
+            if self._sender is not None:  # a pause may follow, and then another actor
+                self._sender.mark(self._trainable.training_iteration, even_if_all_rode=several)
 
     def _load_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)  # wrapped so that what it calls counts as nested

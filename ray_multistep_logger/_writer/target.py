@@ -1,53 +1,83 @@
-"""Where a `SummaryWriter`'s points go, decided at each call by where it finds itself."""
+"""Where a writer's points go, decided at each call by where it finds itself."""
 
 import math
 import multiprocessing.util
+import os
 import sys
 import threading
 import weakref
 from typing import Any
 
 from .. import _limits
-from .._batch import join
+from .._batch import to_folders
 from .._delivery import transport
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
-from .._local import record_to
+from .._local import LocalRun
 from .._recording import router
 from .._recording.recorder import FORKED, Recorder
 from .._recording.scope import Scope
+from .naming import Claim, claim_name, plain_path
 
 _opening = threading.RLock()
 _guests: dict[Address, Sender] = {}
 
 
 class Target:
-    def __init__(self, directory: str, sub_run: str) -> None:
+    """Pickled writers name this class. Those of release 0.1 have no `_claim`."""
+
+    _claim: Claim | None = None  # with none, it shares its sub-run with any other
+    # The router's scope at the last call, and ours for it.
+    last: tuple[Scope | None, Scope] = (None, router.OUTSIDE.root)
+
+    def __init__(self, directory: str, sub_run: str, claim: Claim | None = None) -> None:
         self._directory = directory
         self._sub_run = sub_run
+        self._claim = claim
         self._address: Any = None  # of the run in which it was last pickled
         self._guest: Recorder | None = None
         self._own: Recorder | None = None
 
+    @classmethod
+    def for_folder(cls, directory: str, *, comment: str | None, nests: bool = False) -> "Target":
+        """`comment` is None unless the folder is the default one, which ends with it."""
+        if comment is not None:
+            return cls(
+                directory, "", Claim(f"default {comment}", directory, to_folders(comment), nests)
+            )
+        name = "" if directory == os.getcwd() else plain_path(directory).rpartition("/")[2]
+        return cls(directory, to_folders(name), Claim(nests=nests))
+
     def __getstate__(self) -> dict[str, Any]:
         address = router.scope().recorder.address() or self._address
-        return vars(Target(self._directory, self._sub_run)) | {"_address": address}
+        return vars(Target(self._directory, self._sub_run, self._claim)) | {"_address": address}
+
+    def in_run(self) -> Scope | None:
+        """Give our scope in this process's run, if it has one."""
+        outer = router.scope()
+        if not (outer.recorder.is_open or outer.recorder is router.MUTED):
+            return None
+        if outer is not self.last[0] or self.last[1].recorder is not outer.recorder:
+            self.last = outer, self._inside(outer)
+        return self.last[1]
 
     def find(self) -> Scope:
-        scope = router.scope()
-        if scope.recorder.is_open or scope.recorder.reason in (FORKED, None):
-            return scope.child(self._sub_run)
+        if scope := self.in_run():
+            return scope
+        outer = router.scope()
+        if outer.recorder.reason == FORKED:
+            return outer
         if self._address and self._own is None and not (self._guest and self._guest.is_open):
             self._guest = _join(self._address)
         if self._guest is not None:
-            return self._guest.scope(self._sub_run)
-        if scope.recorder is not router.OUTSIDE:
-            return scope
-        if self._own is None or not self._own.is_open:
-            with _opening:
-                if self._own is None or not self._own.is_open:
-                    self._own = self._open_own()
-        return self._own.root
+            return self._inside(self._guest.root)
+        if outer.recorder is not router.OUTSIDE:
+            return outer
+        with _opening:
+            if self._own is None or not self._own.is_open:
+                self._own = self._open_own()
+            self.last = outer, self._own.root
+            return self._own.root
 
     def flush(self) -> None:
         for recorder in (self._own, self._guest, router.scope().recorder):
@@ -60,25 +90,21 @@ class Target:
             own.close()
         self.flush()
 
+    def _inside(self, outer: Scope) -> Scope:
+        if self._claim and outer.recorder.is_open:
+            return outer.child(claim_name(outer, self._directory, self._sub_run, self._claim))
+        return outer.child(self._sub_run)
+
     def _open_own(self) -> Recorder:
         """A child process runs no exit handler, unless `multiprocessing` does that."""
-        if multiprocessing.parent_process():
-            own = record_to(self._directory, _limits.EAGER_IN_CHILD)
+        managed = multiprocessing.parent_process() is not None
+        eager = _limits.EAGER_IN_CHILD if managed else math.inf if router.forked else 0
+        own = LocalRun(self._directory, eager=eager, rules=router.OUTSIDE.rules).recorder
+        if managed:
             multiprocessing.util.Finalize(self, own.close, exitpriority=0)
         else:
-            own = record_to(self._directory, math.inf if router.forked else 0)
             weakref.finalize(self, own.close).atexit = False
         return own
-
-
-def sub_run_name(*names: str) -> str:
-    """Make folders of users' text, which must stay below the run's own."""
-    parts = [part for name in names for part in name.split("/") if part]
-    escaped = [part.replace("\\", "%5C").replace("\0", "%00") for part in parts]
-    for part in escaped:
-        if len(part.encode()) > _limits.FOLDER_NAME_BYTES:
-            raise ValueError(f"{part[:60]!r}... names a folder, and is over 255 bytes long")
-    return join(*(part.replace(".", "%2E") if part in (".", "..") else part for part in escaped))
 
 
 def _join(address: Address) -> Recorder | None:
@@ -89,12 +115,22 @@ def _join(address: Address) -> Recorder | None:
         if len(_guests) >= _limits.GUESTS:
             _guests.pop(next(iter(_guests))).close()
         # Ray tells nobody when a task ends or an actor is about to be killed, so nothing can wait.
-        _guests[address] = Sender(address, sub_run=_process_name(), eager=math.inf)
+        _guests[address] = Sender(address, sub_run=_process_name(), eager=math.inf, is_guest=True)
     return _guests[address].recorder
 
 
 def _process_name() -> str:
     context = sys.modules["ray"].get_runtime_context()
     if actor_id := context.get_actor_id():
-        return sub_run_name(f"actor_{context.get_actor_name() or actor_id[:8]}")
+        return to_folders(f"actor_{context.get_actor_name() or actor_id[:8]}")
     return f"task_{context.get_worker_id()[:8]}"
+
+
+def _forget_parent() -> None:
+    global _opening
+    _opening = threading.RLock()
+    _guests.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._recording.calls import log_dict
 from .._recording.checks import to_scalars
 
 
 class WithoutRepeats:
-    """`log_dict`, less the points that are the same as their key's last.
+    """Leaves out the points that are the same as their key's last. Pickled loggers name it.
 
     A key that ends in one of `timings` never gives the same value twice, so only its step counts.
     """
@@ -17,8 +16,9 @@ class WithoutRepeats:
         self._timings = timings
         self._last: dict[str, tuple[int, float | None]] = {}
 
-    def log(self, values: Mapping[str, Any], step: int) -> None:
+    def new(self, values: Mapping[str, Any], step: int) -> dict[str, float]:
         scalars = to_scalars(values)
         points = {k: (step, None if k.endswith(self._timings) else v) for k, v in scalars.items()}
-        log_dict({k: v for k, v in scalars.items() if self._last.get(k) != points[k]}, step)
+        new = {key: value for key, value in scalars.items() if self._last.get(key) != points[key]}
         self._last |= points
+        return new

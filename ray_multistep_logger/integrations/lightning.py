@@ -1,54 +1,168 @@
-"""A Lightning logger."""
+"""A logger for Lightning's Trainer and for Fabric, under either of the package's two names."""
 
+import dataclasses
+import importlib
+import os
+import time
+import uuid
+import weakref
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from .._recording.calls import flush, record_hparams
+from .._batch import to_folders
+from .._recording import checks, router
+from .._recording.calls import record_hparams
+from .._recording.scope import Scope
+from .._storage.location import absolute
+from .._writer.naming import Claim
 from .._writer.summary_writer import SummaryWriter
+from .._writer.target import Target
 from ._extras import needs_extra
 from ._repeats import WithoutRepeats
-
-with needs_extra("lightning"):
-    try:  # the same choice as Ray's own callbacks make
-        from lightning.pytorch.loggers import Logger
-        from lightning.pytorch.utilities import rank_zero_only
-    except ModuleNotFoundError:
-        from pytorch_lightning.loggers import Logger
-        from pytorch_lightning.utilities import rank_zero_only
 
 __all__ = ["MultiStepLightningLogger"]
 
 
-class MultiStepLightningLogger(Logger):
+def _loggers() -> tuple[type, ...]:
+    found = []
+    with suppress(ModuleNotFoundError):
+        found.append(importlib.import_module("lightning.pytorch.loggers").Logger)
+    with suppress(ImportError if found else ()):  # type: ignore[arg-type]
+        found.append(importlib.import_module("pytorch_lightning.loggers").Logger)
+    return tuple(found)
+
+
+with needs_extra("lightning"):
+    _BASES = _loggers()
+    from lightning_utilities.core.rank_zero import rank_zero_only
+
+
+class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
     """Pass as `Trainer(logger=...)`. `self.log(...)` then shows at Lightning's own steps.
 
     Like Lightning's own loggers, it logs metrics on rank 0 only. `experiment` is a `SummaryWriter`
     on every rank.
+
+    Args:
+        name: The sub-run to log to. Without one, a run's first logger has the run itself, and later
+            ones get `version_1`, `version_2` and so on.
+        save_dir: Where Lightning keeps its own files: checkpoints, profiles and the CLI's config.
+            Outside any run, the events go to `save_dir/name`.
     """
 
-    def __init__(self) -> None:
+    # Loggers that release 0.1 pickled lack these.
+    _name = ""
+    _save_dir: str | None = None
+    _trainer: Any = None  # a weak reference
+    _validation_offset: int | None = None
+
+    def __init__(
+        self, name: str | None = None, save_dir: str | os.PathLike[str] | None = None
+    ) -> None:
         super().__init__()
-        self.experiment = SummaryWriter()
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a str, got {checks.describe(name)}")
+        self._name = to_folders(name or "")
+        self._save_dir = None if save_dir is None else absolute(save_dir, "save_dir")
         self._scalars = WithoutRepeats()
+        self.experiment = SummaryWriter()
+        self.experiment.log_dir = self.log_dir or vars(self.experiment)["log_dir"]
+        directory = absolute(vars(self.experiment)["log_dir"], "save_dir")
+        claim = None if name else Claim("lightning", uuid.uuid4().hex, "version_{}")
+        self.experiment._target = Target(directory, self._name, claim)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trainer": None}
 
     @property
     def name(self) -> str:
-        return ""  # with no version either, checkpoints go where they would with no logger
+        return self._name
 
     @property
     def version(self) -> str:
-        return ""
+        return ""  # with no name either, checkpoints go where they would with no logger
+
+    @property
+    def save_dir(self) -> str | None:
+        return self._save_dir
+
+    root_dir = save_dir
+
+    @property
+    def log_dir(self) -> str | None:
+        return self._save_dir and os.path.join(self._save_dir, self._name)
+
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        """It is called as a Trainer starts, which nothing else tells a logger of."""
+        trainer = getattr(model, "_trainer", None)
+        self._trainer, self._validation_offset = trainer and weakref.ref(trainer), None
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        if rank_zero_only.rank == 0:
-            self._scalars.log(metrics, 0 if step is None else step)
+        if rank_zero_only.rank:
+            return
+        if step is None:
+            self._scope().scalars(checks.to_scalars(metrics), None, time.time())
+        else:
+            step = checks.to_step("step", step)
+            step += self._offset(step) if "epoch" not in metrics else 0
+            self._scope().scalars(self._scalars.new(metrics, step), step, time.time())
 
-    def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *_: Any, **__: Any) -> None:
-        if rank_zero_only.rank == 0 and (
-            values := vars(params) if isinstance(params, Namespace) else params
-        ):
-            record_hparams(values)
+    def log_hyperparams(
+        self, params: Any, metrics: Any = None, step: int | None = None, *_: Any, **__: Any
+    ) -> None:
+        if rank_zero_only.rank:
+            return
+        if values := _opened(params):
+            record_hparams(values, self._scope())
+        if metrics is not None:
+            self.log_metrics(
+                metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step or 0
+            )
 
     def finalize(self, status: str) -> None:
-        flush()
+        self.experiment.flush()
+
+    def _scope(self) -> Scope:
+        target = self.experiment._target
+        return (
+            target.find()
+            if target and self._save_dir
+            else (target and target.in_run()) or router.scope()
+        )
+
+    def _offset(self, step: int) -> int:
+        """Lightning counts validation batches from 0 again at a resume, but saves their total."""
+        trainer = self._trainer and self._trainer()
+        if not (trainer and trainer.ckpt_path and trainer.validating and trainer.state.fn == "fit"):
+            return 0
+        if self._validation_offset is None:
+            total = trainer.fit_loop.epoch_loop.val_loop.batch_progress.total.ready
+            self._validation_offset = max(0, total - 1 - step)
+        return self._validation_offset
+
+
+def _opened(value: Any) -> Any:
+    """Show a dataclass or a namespace as a mapping, however deep it is."""
+    if isinstance(value, Namespace):
+        return _Opened(vars(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _Opened({f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)})
+    return _Opened(value) if isinstance(value, Mapping) and value else value
+
+
+class _Opened(Mapping[Any, Any]):
+    """Lazy, since a config may hold itself."""
+
+    def __init__(self, fields: Mapping[Any, Any]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: Any) -> Any:
+        return _opened(self._fields[name])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)

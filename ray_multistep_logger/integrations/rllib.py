@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from .._batch import Resume
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
 from .._recording import router
@@ -31,6 +32,14 @@ class MultiStepRLlibCallback(RLlibCallback):
     _last_step = 0
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        if not algorithm.config.enable_env_runner_and_connector_v2:
+            raise ValueError(
+                "MultiStepRLlibCallback needs RLlib's new API stack, which this config turns off. "
+                "Leave the callback out: MultiStepLoggerCallback alone still plots the results."
+            )
+        self._connect(algorithm)
+
+    def on_checkpoint_loaded(self, *, algorithm: Any, **kwargs: Any) -> None:
         self._connect(algorithm)
 
     def on_env_runners_recreated(self, *, algorithm: Any, **kwargs: Any) -> None:
@@ -63,7 +72,8 @@ class MultiStepRLlibCallback(RLlibCallback):
         log_dict({prefix: values}, self._last_step)
 
     def _connect(self, algorithm: Any) -> None:
-        self._address = router.scope().recorder.address()
+        recorder = router.scope().recorder
+        self._address = recorder.address()
         if self._address is None:
             return
         groups = {
@@ -72,27 +82,31 @@ class MultiStepRLlibCallback(RLlibCallback):
         }
         for name, group in groups.items():
             if group is not None:
-                join = partial(_join_runner, self._address, name)
+                join = partial(_join_runner, self._address, recorder.resumed, name)
                 group.foreach_env_runner(join, local_env_runner=False)
         if _has_remote_learners(algorithm):
-            algorithm.learner_group.foreach_learner(partial(_join_learner, self._address))
+            algorithm.learner_group.foreach_learner(
+                partial(_join_learner, self._address, recorder.resumed)
+            )
 
 
 def _has_remote_learners(algorithm: Any) -> bool:
     return algorithm.learner_group is not None and bool(algorithm.learner_group.is_remote)
 
 
-def _join_runner(address: Address, name: str, runner: Any) -> None:
-    _join(address, f"{name}_{runner.worker_index}")
+def _join_runner(address: Address, resume: Resume | None, name: str, runner: Any) -> None:
+    _join(address, resume, f"{name}_{runner.worker_index}")
 
 
-def _join_learner(address: Address, learner: Any) -> None:
+def _join_learner(address: Address, resume: Resume | None, learner: Any) -> None:
     import torch.distributed as distributed
 
-    _join(address, f"learner_{distributed.get_rank() if distributed.is_initialized() else 0}")
+    _join(
+        address, resume, f"learner_{distributed.get_rank() if distributed.is_initialized() else 0}"
+    )
 
 
-def _join(address: Address, sub_run: str) -> None:
+def _join(address: Address, resume: Resume | None, sub_run: str) -> None:
     global _sender
     if _sender is None:
         _sender = Sender(address, sub_run=sub_run)
@@ -100,3 +114,5 @@ def _join(address: Address, sub_run: str) -> None:
     else:
         _sender.redirect(address)
         _sender.recorder.flush()
+    if resume and not _sender.recorder.resumed:
+        _sender.recorder.resume(resume, sub_run)

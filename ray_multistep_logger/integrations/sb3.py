@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._recording.calls import record_hparams
-from .._writer.summary_writer import SummaryWriter
+from .._writer.summary_writer import adapters_writer
 from ._extras import needs_extra
 
 with needs_extra("sb3"):
@@ -23,7 +23,7 @@ class MultiStepOutputFormat(KVWriter):
     """
 
     def __init__(self) -> None:
-        self._writer = SummaryWriter()
+        self._writer = adapters_writer()
 
     def write(
         self, key_values: dict[str, Any], key_excluded: dict[str, Any], step: int = 0
@@ -31,6 +31,8 @@ class MultiStepOutputFormat(KVWriter):
         for key, value in key_values.items():
             if "tensorboard" in (key_excluded.get(key) or ()):
                 continue
+            # With several environments, an off-policy algorithm writes more than once at a step.
+            self._writer._scope().allow_repeat(key, step)
             if isinstance(value, str):
                 self._writer.add_text(key, value, step)
             elif isinstance(value, (numbers.Real, np.bool_)):

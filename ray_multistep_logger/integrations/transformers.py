@@ -3,7 +3,8 @@
 import numbers
 from typing import Any
 
-from .._writer.summary_writer import SummaryWriter
+from .._recording.calls import log_dict
+from .._writer.summary_writer import adapters_writer
 from ._extras import needs_extra
 from ._repeats import WithoutRepeats
 
@@ -19,7 +20,7 @@ class MultiStepTransformersCallback(TrainerCallback):
     """Pass in `Trainer(callbacks=[...])` for the tags and steps of its own TensorBoard callback."""
 
     def __init__(self) -> None:
-        self._writer = SummaryWriter()
+        self._writer = adapters_writer()
         self._scalars = WithoutRepeats(timings=("runtime", "_per_second", "model_preparation_time"))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -35,4 +36,4 @@ class MultiStepTransformersCallback(TrainerCallback):
                 if isinstance(value, str):
                     self._writer.add_text(key, value, state.global_step)
                 elif isinstance(value, numbers.Real):
-                    self._scalars.log({key: value}, state.global_step)
+                    log_dict(self._scalars.new({key: value}, state.global_step), state.global_step)

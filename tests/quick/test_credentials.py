@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from ray_multistep_logger._events.credentials import without_credentials
 from ray_multistep_logger._events.hparams import flatten
 
 RANDOM = "Zq8" * 8
@@ -33,6 +35,7 @@ def test_left_out(config):
     "config",
     [
         {"max_tokens": 5, "per_token": 0.5, "num_keys": 3, "use_auth_token": True},
+        {"num_secrets": 3, "secret_ratio": 0.5, "class_token": "cls"},
         {"tokenizer": "gpt2", "eos_token": "</s>", "token_mixer": "attention", "author": "me"},
         {"key": "loss", "sort_key": "length", "bypass": "yes", "model": "hf_bert_base_uncased"},
         {"a": "[{'max_token': 5}]", "b": "abfss://container@account/x", "c": "['query', 'key']"},
@@ -40,3 +43,21 @@ def test_left_out(config):
 )
 def test_kept(config):
     assert flatten(config) == config
+
+
+def test_a_tensor_is_a_number():
+    assert flatten({"p": torch.tensor(0.5)}) == {"p": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("uri", "plain"),
+    [
+        ("s3://id:se/cret@bucket/a?region=x", "s3://bucket/a?region=x"),
+        ("https://token@host/a?X-Amz-Signature=x&b=1", "https://host/a?b=1"),
+        ("postgresql://me:p@ss@host/db?password=x", "postgresql://host/db"),
+        ("abfss://container@account/x", "abfss://container@account/x"),
+        ("/a/b@c?d", "/a/b@c?d"),
+    ],
+)
+def test_uris(uri, plain):
+    assert without_credentials(uri) == plain

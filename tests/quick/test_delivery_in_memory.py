@@ -9,12 +9,10 @@ from ray import tune
 
 import ray_multistep_logger
 from helpers import line
-from in_memory import Tune, train_context
+from in_memory import Train, Tune
 from ray_multistep_logger import SummaryWriter, flush, log, log_series, read_scalars
 from ray_multistep_logger._delivery.receiver import Receiver
-from ray_multistep_logger._delivery.sender import Sender
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._train.controller import Controller, Options
 from ray_multistep_logger._trouble import Trouble
 from ray_multistep_logger._writer import target
 from readers import curves
@@ -213,19 +211,16 @@ def test_batches_of_another_release_are_dropped_with_the_same_message(network, w
 @pytest.mark.parametrize("seed", range(5))
 def test_trains_controller_over_a_bad_network_and_a_restart(tmp_path, network, seed):
     network.random.seed(seed)
-    controller = Controller(Options(reduce={"a": "sum"}), train_context(tmp_path), None)
+    run = Train(tmp_path, reduce={"a": "sum"})
     for attempt, steps in [(1, range(30)), (2, range(20, 40))]:
-        address = controller.start_attempt(2)
-        ranks = [Sender(address._replace(run=f"rank_{rank}")) for rank in range(2)]
+        run.start(2)
         for step in steps:
             network.faults = 0.2 if step < steps[-1] else 0
-            for rank in ranks:
-                rank.recorder.root.scalars({"a": attempt}, step, 0.0)
-                rank.recorder.flush()
-            controller.poll()
-        for rank in ranks:
-            rank.close()
-    controller.close(finished=True)
+            for _ in run.each_rank():
+                log("a", attempt, step)
+                flush()
+            run.hear()
+    run.end()
     for run, ranks in [("rank_0", 1), ("rank_1", 1), ("all_ranks", 2)]:
         expected = [(step, ranks * (1 if step < 20 else 2)) for step in range(40)]
         assert curves(tmp_path / "tensorboard" / run) == {"a": expected}

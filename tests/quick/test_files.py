@@ -14,6 +14,7 @@ from pyarrow import fs
 import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import _limits, flush, log, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._backends.tracker import RunInfo
 from ray_multistep_logger._batch import IN_SETUP, POINT, SCALAR
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._storage.location import Location
@@ -35,7 +36,7 @@ class Run:
 
     def __init__(self, location):
         self.outputs = Outputs(location, Trouble())
-        self.journal = self.outputs.open()
+        self.journal = self.outputs.open(RunInfo("id", "run", None, None)).journal
 
     def write(self, *args):
         self.journal.write(*args)

@@ -35,7 +35,7 @@ def test_each_message_has_a_step_of_its_own(logger):
 def test_a_wrong_record_is_reported_with_its_key(logger, capsys):
     logger.addHandler(LogHandler())
     with testing.capture() as points:
-        logger.info("no step", extra={"metrics": {"loss": 1}})
+        logger.info("half a step", extra={"metrics": {"loss": 1}, "step": 0.5})
     assert points == []
     assert "key 'loss': the step must be" in capsys.readouterr().err
 

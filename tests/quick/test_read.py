@@ -1,9 +1,12 @@
 """`read_scalars`, on our files, other writers' and damaged ones."""
 
+import io
+import json
 import logging.handlers
 import struct
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,15 +24,18 @@ from tensorboard.util.tensor_util import make_tensor_proto
 import readers
 from helpers import run_script
 from ray_multistep_logger import (
+    SummaryWriter,
     flush,
     log,
+    log_dict,
     log_histogram,
     log_series,
     log_text,
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._events import records
+from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._events import reader, records, scalars
 from tuning import make_trials
 
 
@@ -43,9 +49,9 @@ def test_a_key_that_no_run_has_is_named(tmp_path, warned):
             log(name, 1, 1)
     assert len(read_scalars(tmp_path, keys=["a", "b"])) == 2
     assert warned() == []
-    assert len(read_scalars(tmp_path, keys=["a", "b*"])) == 1
+    assert len(read_scalars(tmp_path, keys=["a", "c*"])) == 1
     [warning] = warned()
-    assert "named ['b*']" in warning
+    assert "named 'c*'" in warning
 
 
 def test_every_point_with_no_sampling(tmp_path):
@@ -67,6 +73,87 @@ def test_every_point_with_no_sampling(tmp_path):
     nothing = read_scalars(tmp_path, keys=["missing"])
     assert nothing.empty
     assert nothing.dtypes.equals(frame.dtypes)
+
+
+def test_patterns_and_a_key_that_exists_as_typed(tmp_path):
+    with log_to(tmp_path):
+        log_dict(dict.fromkeys(["t/a", "t/b[0]", "u*", "uv", "w"], 1))
+    assert list(read_scalars(tmp_path, keys=["t/*", "u*"])["key"]) == ["t/a", "t/b[0]", "u*"]
+    assert list(read_scalars(tmp_path, keys="*[0]")["key"]) == ["t/b[0]"]
+
+
+def test_configs_from_the_folder_alone(tmp_path):
+    for name, rate in [("a", 1), ("b", 2)]:
+        with log_to(tmp_path / name):
+            SummaryWriter("val").add_scalar("loss", 1)
+            log("loss", 1)
+        config = {"opt": {"lr": rate}, "seed": 7, "api_key": "x"}
+        (tmp_path / name / "params.json").write_text(json.dumps(config))
+    with log_to(tmp_path / "c"):
+        SummaryWriter().add_hparams({"seed": 8}, {"loss": 1}, run_name=".")
+    frame = read_scalars(tmp_path, config=True)
+    assert list(frame)[5:] == ["config/opt/lr", "config/seed"]
+    assert list(frame["config/seed"]) == [7, 7, 7, 7, 8]
+    assert list(read_scalars(tmp_path, config=["opt"]).iloc[:4, -1]) == [1, 1, 2, 2]
+    with pytest.raises(ValueError, match="no run's config has 'lr'. They have 'opt/lr'"):
+        read_scalars(tmp_path, config=["lr"])
+
+
+def test_links_are_followed_and_each_folder_is_read_once(tmp_path):
+    for name in ("logs/run", "elsewhere"):
+        with log_to(tmp_path / name):
+            log("a", 1)
+    for name, target in [("latest", "."), ("best", "run"), ("other", "../elsewhere"), ("x", "x")]:
+        (tmp_path / "logs" / name).symlink_to(target)
+    assert list(read_scalars(tmp_path / "logs")["run"]) == ["other", "run"]
+
+
+def test_memory_follows_what_is_returned(tmp_path):
+    with log_to(tmp_path):
+        log_series("dense", np.ones(1_000_000))
+        log_series("sparse", np.ones(20))
+    tracemalloc.start()
+    assert len(read_scalars(tmp_path, keys="sparse")) == 20
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 << 20
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", "b", "损", "k" * 120, "k" * 200]),
+            st.sampled_from([-100, 0, 100, 16_300, 2**62]),
+            st.integers(1, 700),
+        ),
+        max_size=5,
+    ),
+    st.lists(st.tuples(st.integers(0), st.integers(0, 255)), max_size=1),
+)
+def test_stretches_agree_with_the_general_path_on_damaged_files_too(columns, damage):
+    packed = [
+        (key, b"".join(POINT.pack(1e9 + n, first + n, n / 3) for n in range(count)))
+        for key, first, count in columns
+    ]
+    data = bytearray(records.version_record(2) + b"".join(d for d, _ in scalars.encode(packed)))
+    for at, flip in damage:
+        data[at * 7919 % len(data)] ^= flip
+
+    def read(find_stretch):
+        with (
+            mock.patch.object(reader, "find_stretch", find_stretch),
+            mock.patch.object(reader, "warn") as warn,
+        ):
+            found = reader.Scalars(lambda key: key != "b")
+            found.read(io.BytesIO(data), "file")
+        return {k: v for k, v in vars(found).items() if k[0] != "_"}, warn.call_args_list
+
+    assert read(reader.find_stretch) == read(lambda *_: None)
+
+
+def test_our_records_are_taken_as_stretches():
+    [(data, _)] = scalars.encode([("a", b"".join(POINT.pack(1, 200 + n, n) for n in range(999)))])
+    assert reader.find_stretch(data, 0).size == len(data)
 
 
 def test_superseded_points(tmp_path):

@@ -68,7 +68,7 @@ def test_any_real_scalar(written, warned, value, shown):
     log("a", value, 1)
     log_dict({"a": value}, 2)
     assert written() == {"a": line(range(3), lambda _: shown)}
-    assert warned() == []
+    assert len(warned()) == (shown == -math.inf)
 
 
 @pytest.mark.parametrize("step", [0, -5, np.int64(3), 3.0, torch.tensor(3), 2**63 - 1, -(2**63)])
@@ -105,7 +105,14 @@ def test_nan_is_kept_and_too_large_warns_once(written, warned):
     assert math.isnan(shown["a"][0][1])
     assert shown["a"][1:] == [(1, math.inf), (2, -math.inf)]
     assert shown["b"] == line(range(3), lambda _: math.inf)
-    assert [("'a'" in w, "'b'" in w, "float32" in w) for w in warned()] == [(1, 0, 1), (0, 1, 1)]
+    assert [("'a'" in w, "'b'" in w, "float32" in w) for w in warned()[:2]] == [
+        (1, 0, 1),
+        (0, 1, 1),
+    ]
+    assert [w.split(": ")[2].split(".")[0] for w in warned()[2:]] == [
+        "'a' is nan at step 0",
+        "'b' is inf at step 0",
+    ]
 
 
 def test_keys_are_kept_exactly(written):
@@ -121,11 +128,10 @@ def test_keys_are_kept_exactly(written):
 @pytest.mark.parametrize(
     ("call", "error", "cause"),
     [
-        (lambda: log("a", 1.0, None), TypeError, "'a': the step must be a whole number, got None"),
+        (lambda: log("a", 1.0, "1"), TypeError, "'a': the step must be a whole number, got str"),
         (lambda: log("a", 1.0, 2.5), ValueError, "'a': the step must be a whole number, got 2.5"),
         (lambda: log("a", 1.0, math.nan), ValueError, "'a': the step must be a whole"),
         (lambda: log("a", 1.0, True), TypeError, "'a': the step must be a whole"),
-        (lambda: log("a", 1.0, None), TypeError, "'a': the step .* NoneType"),
         (lambda: log("a", 1.0, 2**63), ValueError, "'a': the step must fit"),
         (lambda: log("a", "0.3", 1), TypeError, "'a': the value .* str '0.3'"),
         (lambda: log("a", np.str_("0.3"), 1), TypeError, "'a': the value must be a real number"),

@@ -11,6 +11,7 @@ import pytest
 import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import read_scalars
+from ray_multistep_logger._backends.tracker import RunInfo
 from ray_multistep_logger._batch import POINT, SCALAR
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
@@ -23,7 +24,7 @@ from stores import Unreliable
 
 def write(outputs, steps, sub_run="", value=None):
     if not hasattr(outputs, "journal"):
-        outputs.journal = outputs.open()
+        outputs.journal = outputs.open(RunInfo("id", "run", None, None)).journal
     points = b"".join(POINT.pack(1e9, step, step if value is None else value) for step in steps)
     outputs.journal.write([(sub_run, "a", SCALAR, points)], "sender", 1)
 
@@ -78,9 +79,10 @@ def test_files_grow_with_bytes_and_not_with_time(tmp_path):
 
 def test_uploads_run_side_by_side(tmp_path):
     class Meeting(Unreliable):
-        def _open(self, *args, **options):
-            together.wait()
-            return super()._open(*args, **options)
+        def _open(self, path, mode, **options):
+            if mode == "wb":
+                together.wait()
+            return super()._open(path, mode)
 
     together = threading.Barrier(30, timeout=20)
     outputs = Outputs(Meeting(objects=True).at(tmp_path), Trouble())

@@ -2,8 +2,10 @@
 
 import importlib.util
 import inspect
+import json
 import math
 import pickle
+from pathlib import Path
 
 import matplotlib.figure
 import numpy as np
@@ -16,53 +18,179 @@ from helpers import run_script
 from ray_multistep_logger import SummaryWriter, log_to, read_scalars
 from readers import curves
 
-METHODS = "scalar scalars histogram image images figure text audio video pr_curve hparams"
+ORIGINALS = [tensorboardX.SummaryWriter, torch.utils.tensorboard.SummaryWriter]
+RNG = np.random.default_rng(0)
+PIXELS, POINTS = RNG.random((3, 8, 8), np.float32), RNG.random((1, 4, 3), np.float32)
+COUNTS = [np.array([3.0, 1.0])] * 6
+LAYOUT = {"c": {"t": ["Multiline", ["a", "b"]], "m": ["Margin", ["a", "b", "c"]]}}
+
+# A method, its arguments and, if not both, which original takes them.
+CALLS = [
+    ("add_scalar", ("a", 1)),
+    *(
+        ("add_scalar", ("a", value, 3))
+        for value in (np.float16(2), torch.tensor([2.0]), True, "1.5")
+    ),
+    *(("add_scalar", ("a", 1.0, step)) for step in (1.5, np.int8(2), torch.tensor(2), -3)),
+    ("add_scalar", ("a", [1.5], 1), 0),
+    ("add_scalars", ("lines", {"x": 1, "y": np.float32(2)}, 4), 0),
+    *(("add_histogram", ("h", v, 5)) for v in (RNG.normal(size=99), torch.arange(9), PIXELS > 0.5)),
+    ("add_histogram", ("h", RNG.normal(size=100), 5, "auto", None, 4)),
+    ("add_histogram_raw", ("h", 0, 2, 3, 4.0, 6.0, [1, 2], [1, 2], 5)),
+    *(("add_image", ("i", image, 6)) for image in (PIXELS, torch.tensor(PIXELS), PIXELS[:1])),
+    ("add_image", ("i", (PIXELS * 255).astype(np.uint8).T, 6, None, "HWC")),
+    ("add_images", ("i", torch.ones(2, 1, 4, 4), 7)),
+    ("add_images", ("i", [torch.ones(3, 4, 4)] * 2, 7, None, "CHW"), 0),
+    ("add_image_with_boxes", ("i", PIXELS, np.array([[1, 1, 5, 5]]), 7)),
+    ("add_image_with_boxes", ("i", PIXELS, np.array([[1, 1, 5, 5]]), 7, None, "CHW", ["x"]), 0),
+    ("add_image_with_boxes", ("i", PIXELS, np.array([[1, 1, 5, 5]]), 7, None, 2, "CHW"), 1),
+    ("add_figure", ("f", matplotlib.figure.Figure((1, 1)), 8)),
+    ("add_text", ("t", "**bold**", 9)),
+    ("add_audio", ("s", RNG.uniform(-1, 1, 100), 10, 8000), 0),
+    ("add_audio", ("s", RNG.uniform(-1, 1, (100, 2)), 10), 0),
+    ("add_video", ("v", np.ones((1, 2, 3, 4, 4), np.uint8) * 255, 11), 0),
+    ("add_pr_curve", ("pr", RNG.integers(2, size=9), RNG.random(9), 12)),
+    ("add_pr_curve_raw", ("pr", *COUNTS, 12, 2)),
+    ("add_mesh", ("m", POINTS, POINTS, np.array([[[0, 1, 2]]]), {"camera": {}}, 13), 0),
+    ("add_tensor", ("t", torch.arange(4).reshape(2, 2), 14), 1),
+    ("add_custom_scalars", (LAYOUT,)),
+    ("add_custom_scalars_multilinechart", (["a", "b"], "c", "t")),
+    ("add_custom_scalars_marginchart", (["a", "b", "c"],)),
+]
 
 
-def use_everything(writer):
-    rng = np.random.default_rng(0)
-    when = {"walltime": 1234.5}
-    with writer:
-        writer.add_scalar("no_step", 1, **when)
-        writer.add_scalar("scalar", torch.tensor(2.0), 3, **when)
-        writer.add_scalars("lines", {"x": 1, "y": 2}, 4, **when)
-        writer.add_histogram("histogram", rng.normal(size=100), 5, **when)
-        writer.add_histogram("binned", rng.normal(size=100), 5, bins="auto", max_bins=4, **when)
-        writer.add_image("image", rng.random((5, 6, 3), np.float32), 6, dataformats="HWC", **when)
-        writer.add_images("images", torch.ones(2, 1, 4, 4), 7, **when)
-        writer.add_images("listed", [torch.ones(3, 4, 4)] * 2, 7, dataformats="CHW", **when)
-        writer.add_figure("figure", matplotlib.figure.Figure((1, 1)), 8, **when)
-        writer.add_text("text", "**bold**", 9, **when)
-        writer.add_audio("audio", rng.uniform(-1, 1, 100), 10, 8000, **when)
-        writer.add_video("video", np.ones((1, 2, 3, 4, 4), np.uint8) * 255, 11, **when)
-        writer.add_pr_curve("pr", rng.integers(2, size=9), rng.random(9), 12, **when)
-        writer.flush()
+def decoded(root):
+    return {
+        (str(folder.relative_to(root)), value.tag): (event.step, value)
+        for folder in {file.parent for file in root.rglob("*tfevents*")}
+        for event in readers.events(folder)
+        for value in event.summary.value
+    }
 
 
-def test_it_writes_what_tensorboardx_does(tmp_path):
-    def written(kind):
-        use_everything(kind(str(tmp_path / kind.__module__)))
-        root = tmp_path / kind.__module__
-        return {
-            (str(folder.relative_to(root)), value.tag): (event.step, event.wall_time, value)
-            for folder in {file.parent for file in root.rglob("*tfevents*")}
-            for event in readers.events(folder)
-            for value in event.summary.value
-        }
-
-    theirs = written(tensorboardX.SummaryWriter)
-    assert len(theirs) == 14
-    assert written(SummaryWriter) == theirs
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
+def test_it_writes_what_the_originals_do(tmp_path, warned, call):
+    method, arguments, *only = call
+    for index, kind in [*enumerate(ORIGINALS), ("ours", SummaryWriter)]:
+        if index == "ours" or index in (only or (0, 1)):
+            with kind(str(tmp_path / str(index))) as writer:
+                getattr(writer, method)(*arguments)
+    for index in only or (0, 1):
+        assert decoded(tmp_path / "ours") == decoded(tmp_path / str(index)) != {}
+    assert warned() == []
 
 
-@pytest.mark.parametrize("original", [tensorboardX, torch.utils.tensorboard])
-def test_it_takes_every_argument_of_the_originals(original):
-    for name in ["__init__", "flush", "close", *(f"add_{kind}" for kind in METHODS.split())]:
-        theirs = inspect.signature(getattr(original.SummaryWriter, name)).parameters
-        ours = inspect.signature(getattr(SummaryWriter, name)).parameters
-        assert set(theirs) - {"kwargs"} <= set(ours), name
-        if name not in ("__init__", "add_hparams", "add_scalar"):  # the two disagree on these
-            assert list(theirs) == list(ours)[: len(theirs)], name
+@pytest.mark.parametrize("original", ORIGINALS)
+def test_it_has_every_method_argument_and_attribute_of_the_originals(tmp_path, original):
+    ours = SummaryWriter(tmp_path)
+    with original(str(tmp_path)) as theirs:
+        names = [name for name in dir(theirs) if not name.startswith("_")]
+        assert [name for name in names if not hasattr(ours, name)] == []
+        assert [
+            n for n in dir(theirs.file_writer) if not hasattr(ours.file_writer, n) and n[0] != "_"
+        ] == []
+        assert ours.default_bins == pytest.approx(theirs.default_bins)
+    for name in ["__init__", *(name for name in names if hasattr(original, name))]:
+        their_names = list(inspect.signature(getattr(original, name)).parameters)
+        our_names = list(inspect.signature(getattr(SummaryWriter, name)).parameters)
+        assert set(their_names) - {"kwargs"} <= set(our_names), name
+        # The two disagree on the order of these.
+        if name not in (
+            "__init__",
+            "add_hparams",
+            "add_scalar",
+            "add_image_with_boxes",
+            "add_onnx_graph",
+        ):
+            assert their_names == our_names[: len(their_names)], name
+
+
+def test_graphs_and_embeddings_reach_a_run_as_torch_writes_them(tmp_path):
+    def use(writer):
+        writer.add_graph(model, torch.ones(1))
+        for step, tag in [(0, "default"), (7, 'a/"b"')]:
+            writer.add_embedding(POINTS[0], list("abcd"), torch.rand(4, 3, 2, 5), step, tag)
+        writer.close()
+
+    def files(root):
+        found = (f for f in root.rglob("*") if f.is_file() and "tfevents" not in f.name)
+        graph = readers.accumulate(root).Graph()
+        return {f.relative_to(root): f.read_bytes() for f in found}, [n.op for n in graph.node]
+
+    model = torch.nn.Linear(1, 1)
+    torch.manual_seed(0)
+    use(torch.utils.tensorboard.SummaryWriter(tmp_path / "theirs"))
+    torch.manual_seed(0)
+    with log_to(tmp_path / "ours"):
+        use(SummaryWriter())
+    assert len(files(tmp_path / "theirs")[0]) == 7
+    assert files(tmp_path / "ours") == files(tmp_path / "theirs")
+
+
+def test_the_file_writer_metadata_and_export(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        for summary in torch.utils.tensorboard.summary.hparams({"lr": 0.5}, {"a": 0}):
+            writer.file_writer.add_summary(summary)
+        writer._get_file_writer().add_summary(tensorboardX.summary.scalar("a", 1), 1)
+        with writer.use_metadata(global_step=2, walltime=5.0):
+            writer.add_scalar("a", 2)
+            writer.add_scalars("lines", {"x": 3})
+        writer.export_scalars_to_json(tmp_path / "lines.json")
+    assert readers.hparams(tmp_path) == {"lr": 0.5}
+    assert readers.values(tmp_path, "_hparams_/experiment") == []
+    assert curves(tmp_path) == {"a": [(1, 1), (2, 2)]}
+    assert json.loads((tmp_path / "lines.json").read_text()) == {f"{tmp_path}/lines/x": [[5, 2, 3]]}
+
+
+@pytest.mark.parametrize(
+    ("writers", "runs"),
+    [
+        (
+            ["runs/fold0/train", "runs/fold1/train", "runs/fold0/train/"],
+            ["train", "fold1/train", "train"],
+        ),
+        ([{"comment": "_a"}, {"comment": "_b"}], [".", "_b"]),
+        (["a\\b", "a%5Cb", "\udcff", "%DCFF"], ["a%5Cb", "a%255Cb", "%DCFF", "%25DCFF"]),
+        (["."], ["."]),
+        (["run"], ["."]),
+    ],
+)
+def test_two_folders_are_two_runs(tmp_path, monkeypatch, writers, runs):
+    monkeypatch.chdir(tmp_path)
+    with log_to("run"):
+        for step, given in enumerate(writers):
+            writer = SummaryWriter(**given) if isinstance(given, dict) else SummaryWriter(given)
+            writer.add_scalar("a", step, step)
+    assert list(read_scalars("run").sort_values("step")["run"]) == runs
+
+
+def test_its_folder_is_there_and_a_row_can_be_in_its_own_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with log_to("run"):
+        for writer in (SummaryWriter(), SummaryWriter("logs/val")):
+            Path(writer.log_dir, "mine.txt").touch()
+        writer.add_hparams({"lr": 1}, {"score": 2}, run_name=".")
+    assert readers.hparams("run/val") == {"lr": 1}
+    assert curves("run/val") == {"score": [(0, 2)]}
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda w: (w.add_scalar("a", 1), w.add_histogram("a", [1])), "was logged as scalar"),
+        (lambda w: w.add_audio("a", np.array([1, 9000], np.int16), 0, 8000.0), "clipped"),
+        (lambda w: w.add_image("a", np.full((1, 2, 2), math.nan)), "clipped"),
+        (lambda w: w.add_histogram("a", [1, math.inf]), "leaves out NaN"),
+        (lambda w: w.add_pr_curve("a", [1], [1], num_thresholds=500), "cut to 127"),
+        (lambda w: w.add_scalar("a", 1, summary_description="x"), "not written"),
+        (lambda w: SummaryWriter(purge_step=3), "purge_step"),
+    ],
+)
+def test_what_is_changed_or_left_out_warns(tmp_path, warned, call, said):
+    with SummaryWriter(tmp_path) as writer:
+        call(writer)
+    [warning] = warned()
+    assert said in warning
 
 
 @pytest.mark.parametrize("rest", [("row", 7), (None, "row", 7)])  # tensorboardX's order, torch's
@@ -97,26 +225,17 @@ def test_a_script_that_never_closes_it_writes_to_the_default_folder(tmp_path):
     """
     assert run_script(tmp_path, source) == ""
     assert [curves(folder) for folder in tmp_path.glob("runs/*-mine")] == [{"a": [(1, 1)]}]
-    assert {path.name for path in tmp_path.iterdir()} == {"runs", "script.py"}
+    assert {path.name for path in tmp_path.iterdir()} == {"runs", "script.py", "unused"}
 
 
-def test_sub_runs_stay_inside_the_run(tmp_path):
+def test_sub_runs_stay_inside_the_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with log_to(tmp_path / "run"):
         SummaryWriter("elsewhere/val").add_scalars("/abs", {"../../up": 1, "nul\0": 2}, 0)
         with pytest.raises(ValueError, match="255 bytes"):
             SummaryWriter().add_scalars("a", {"x" * 256: 1}, 0)
     runs = {"run/val/abs/%2E%2E/%2E%2E/up", "run/val/abs/nul%00"}
     assert set(read_scalars(tmp_path)["run"]) == runs
-
-
-def test_what_cannot_be_carried_warns_once(tmp_path, warned):
-    for _ in range(2):
-        writer = SummaryWriter(tmp_path, purge_step=3)
-        writer.add_graph(torch.nn.Linear(1, 1), torch.ones(1))
-        writer.add_embedding(np.ones((2, 2)))
-    assert [w.split()[5] for w in warned()] == ["purge_step,", "add_graph,", "add_embedding,"]
-    with pytest.raises(AttributeError):
-        writer.add_scaler("a", 1)
 
 
 def test_a_missing_media_extra_warns_once(tmp_path, warned, monkeypatch):

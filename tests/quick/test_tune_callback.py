@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from omegaconf import OmegaConf
 from ray.tune.logger import TBXLoggerCallback
 
@@ -51,7 +52,7 @@ def test_it_writes_all_that_rays_logger_would(tmp_path, warned):
         "huge": 1e300,
         "text": "x",
         "none": None,
-        "tuple": (1, 2),
+        "tuple": (1, "a"),
         "list": [1, 2.5, -3],
         "empty": [],
         "words": ["a", "b"],
@@ -95,12 +96,38 @@ def test_result_prefix_and_step_key(tmp_path, warned, prefix, tag):
     assert "'seen/samples' is None" in warning
 
 
+def test_any_reported_number_is_plotted_and_no_two_keys_share_a_curve(tmp_path, warned):
+    numbers = [torch.tensor(1.5), np.float16(1.5), np.bool_(True), np.uint8(3), 10**400]
+    result = {f"n{index}": number for index, number in enumerate(numbers)}
+    result |= {"top(1)": 1, "top[1]": 2, "a/b": 3, "a": {"b": 4}}
+    result |= {"wide": [-1e30, math.nan, 1e30], "tensor": torch.ones(3), "tuple": (1, 2)}
+    folder = feed(
+        MultiStepLoggerCallback(result_prefix="r"), make_trials(tmp_path)[0], [result] * 2
+    )
+    shown = {key: curve[1][1] for key, curve in curves(folder).items()}
+    assert [shown.pop(f"r/n{index}") for index in range(5)] == [1.5, 1.5, 1, 3, math.inf]
+    assert shown == {"r/top_1_": 1, "r/top[1]": 2, "r/a/b": 3, "r/a/b (2)": 4}
+    counts = [
+        readers.values(folder, f"r/{key}")[0][1].histo.num for key in ("wide", "tensor", "tuple")
+    ]
+    assert counts == [2, 3, 2]
+
+
+def test_a_config_or_result_that_holds_itself_stops_nothing(tmp_path, warned):
+    [trial], ring = make_trials(tmp_path), {}
+    ring.update(a=ring, b=ring)
+    trial.config = ring
+    folder = feed(MultiStepLoggerCallback(hparams="all"), trial, [{"ring": ring}, {"score": 1}])
+    assert curves(folder, results=True) == {"ray/tune/score": [(2, 1)]}
+    assert ["holds itself" in warning for warning in warned()] == [True, True]
+
+
 @dataclass
 class Client:
     api_key: str = "hunter2"
 
 
-def test_hparams_all_less_credentials(tmp_path):
+def test_hparams_all_less_credentials(tmp_path, warned):
     shown = {
         "max_tokens": 5,
         "tokenizer": "gpt2",
@@ -135,7 +162,9 @@ def test_hparams_all_less_credentials(tmp_path):
         "numpy": 0.5,
         "path": "a/b",
     }
-    assert readers.events(folder)[1:]
+    [warning] = warned()
+    assert "'wandb/api_key', 'HF_TOKEN'" in warning
+    assert secret not in warning
     assert all(secret.encode() not in event.SerializeToString() for event in readers.events(folder))
 
 

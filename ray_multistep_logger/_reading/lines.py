@@ -1,0 +1,128 @@
+"""Drawing one curve, or the mean of several, at any number of points."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .. import _limits
+
+Floats = NDArray[np.float64]
+
+
+class Line(NamedTuple):
+    key: str
+    group: Any  # its run, or the config value that it is grouped by
+    x: NDArray[Any]
+    y: Floats
+    restarts: NDArray[Any]  # on the x axis
+
+
+def split_into_lines(frame: pd.DataFrame, *, by_time: bool, group_column: str | None) -> list[Line]:
+    """Restarts are the wall times in `frame.attrs`, which `read_scalars` leaves there by run."""
+    if "superseded" in frame:
+        frame = frame[~frame["superseded"]]
+    starts = _starts(frame)
+    if len(starts) > len(frame.iloc[starts[:-1]].groupby(["run", "key"], observed=True)) + 1:
+        frame = frame.sort_values(["run", "key", "step"], kind="stable")  # somebody has mixed them
+        starts = _starts(frame)
+    steps, times = frame["step"].to_numpy(), frame["wall_time"].to_numpy()
+    values, heads = frame["value"].to_numpy(np.float64), frame.iloc[starts[:-1]]
+    parts = list(map(slice, starts[:-1], starts[1:]))
+    began = pd.Series([times[part].min() for part in parts], heads["run"].to_numpy(), float)
+    groups = heads[group_column].astype(object).fillna("none") if group_column else heads["run"]
+    lines = []
+    for part, run, key, group in zip(parts, heads["run"], heads["key"], groups, strict=True):
+        x = (times[part] - began[[run]].min()) / 60 if by_time else steps[part]
+        order = np.argsort(x, kind="stable") if np.any(x[1:] < x[:-1]) else slice(None)
+        restarts = []
+        for moment in frame.attrs.get("restarts", {}).get(run, ()):
+            after = times[part] >= moment
+            restarts += [x[np.argmax(after)]] * bool(after.any() and not after[0])
+        lines.append(Line(key, group, x[order], values[part][order], np.unique(restarts)))
+    return lines
+
+
+def _starts(frame: pd.DataFrame) -> NDArray[np.intp]:
+    """Give the first row of each stretch of one run and key, and the end."""
+    runs, keys = frame["run"].array, frame["key"].array
+    changes = np.asarray(runs[1:] != runs[:-1], bool) | np.asarray(keys[1:] != keys[:-1], bool)
+    return np.unique([0, *np.flatnonzero(changes) + 1, len(frame)])
+
+
+def draw_line(axes: Any, lines: list[Line], colour: Any, smoothing: float, *, crowd: int) -> Any:
+    [line] = lines
+    x, low, mean, high = _columns(line)
+    faint = 1 / max(1, crowd / 5) ** 0.5
+    if len(x) < len(line.x):
+        # The band's own outline draws a spike that is narrower than a pixel.
+        axes.fill_between(x, low, high, color=colour, alpha=0.35 * faint, linewidth=0.7)
+    elif smoothing:
+        axes.plot(x, mean, color=colour, alpha=0.35 * faint, linewidth=0.7)
+    _mark(axes, line, colour)
+    return _plot(axes, x, _smooth(mean, smoothing ** (len(line.x) / len(x))), colour, crowd)
+
+
+def draw_group(axes: Any, lines: list[Line], colour: Any, smoothing: float, *, crowd: int) -> Any:
+    """Each run counts where it has points, and between them."""
+    curves = [_columns(line) for line in lines]
+    grid = np.unique(np.concatenate([x for x, *_ in curves]))
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _limits.PLOT_COLUMNS).round().astype(int))]
+    rows = []
+    for line, (x, low, mean, high) in zip(lines, curves, strict=True):
+        smooth = _smooth(mean, smoothing ** (len(line.x) / len(x)))
+        rows.append(np.interp(grid, x, smooth, left=np.nan, right=np.nan))
+        axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0.5)
+        _mark(axes, line, colour)
+    table = pd.DataFrame(rows)
+    middle, spread = table.mean().to_numpy(), table.std().fillna(0).to_numpy()
+    axes.fill_between(grid, middle - spread, middle + spread, color=colour, alpha=0.3, linewidth=0)
+    return _plot(axes, grid, middle, colour, crowd)
+
+
+def _columns(line: Line) -> tuple[Any, Floats, Floats, Floats]:
+    """Give x, and the lowest, mean and highest finite value, for each of a few thousand places."""
+    finite = np.isfinite(line.y)
+    y = line.y if (all_finite := finite.all()) else np.where(finite, line.y, np.nan)
+    if len(y) <= _limits.PLOT_COLUMNS:
+        return line.x, y, y, y
+    edges = np.linspace(line.x[0], line.x[-1], _limits.PLOT_COLUMNS, endpoint=False)
+    starts = np.unique(np.searchsorted(line.x, edges[1:].astype(line.x.dtype)))
+    starts = np.union1d([0], starts[starts < len(y)])
+    ends = np.append(starts[1:], len(y))
+    counts = ends - starts if all_finite else np.add.reduceat(finite, starts, dtype=np.intp)
+    with np.errstate(invalid="ignore"):
+        mean = np.add.reduceat(y if all_finite else np.where(finite, y, 0), starts) / counts
+    x = line.x[starts] / 2 + line.x[ends - 1] / 2
+    return x, np.fmin.reduceat(y, starts), mean, np.fmax.reduceat(y, starts)
+
+
+def _smooth(y: Floats, weight: float) -> Floats:
+    if weight < 1e-6:
+        return y
+    smooth = pd.Series(y).ewm(alpha=1 - weight, ignore_na=True).mean().to_numpy()
+    return np.where(np.isnan(y), np.nan, smooth)
+
+
+def _plot(axes: Any, x: Any, y: Floats, colour: Any, crowd: int) -> Any:
+    known = np.pad(~np.isnan(y), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]  # no line would show these
+    dots = {"marker": ".", "markevery": list(alone)} if alone.any() else {}
+    return axes.plot(x, y, color=colour, linewidth=1.4 if crowd <= 10 else 0.8, **dots)[0]
+
+
+def _mark(axes: Any, line: Line, colour: Any) -> None:
+    """Mark what has no place on the axes, and restarts."""
+    hidden = ~np.isfinite(line.y)
+    if axes.get_yscale() == "log":
+        hidden |= line.y <= 0
+    if len(x := line.x[hidden]):
+        span = max(float(line.x[-1]) - float(line.x[0]), 1e-9)
+        x = x[np.unique(((x - line.x[0]) / span * 200).astype(int), return_index=True)[1]]
+        edge = axes.get_xaxis_transform()
+        axes.plot(
+            x, np.ones(len(x)), "x", color=colour, transform=edge, clip_on=False, gid="not finite"
+        )
+    for at in line.restarts:
+        axes.axvline(at, color=colour, linestyle=":", linewidth=0.8, alpha=0.7, gid="restart")

@@ -1,0 +1,122 @@
+"""`aggregate`: its rules, and the windows that combine a key's values."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _limits
+from .._batch import SCALAR, Column
+from .._patterns import choose
+from .._trouble import Trouble
+from . import checks
+from .track import EXACT_POINT, EXACT_POINTS, Track, pack_many
+
+_OPERATIONS = ("mean", "sum", "min", "max", "last")
+
+
+class Rule(NamedTuple):
+    how: tuple[str, ...]
+    every: int
+    keep: bool
+
+    @classmethod
+    def check(cls, how: Any, every: Any, keep: Any) -> "Rule":
+        names = checks.to_several(how, "how")
+        if len(set(names)) < len(names) or not set(names) <= set(_OPERATIONS):
+            raise ValueError(f"how must be one of {_OPERATIONS}, or several once each; got {how!r}")
+        if isinstance(every, bool) or not isinstance(every, (int, np.integer)):
+            raise TypeError(f"every must be a whole number of steps, got {checks.describe(every)}")
+        if not 0 < every < checks.STEP_LIMIT:
+            raise ValueError(f"every must be at least 1, and fit in 64 bits; got {every}")
+        if not isinstance(keep, (bool, np.bool_)):
+            raise TypeError(f"keep must be True or False, got {checks.describe(keep)}")
+        return cls(tuple(map(str, names)), int(every), bool(keep))
+
+    def keys(self, key: str) -> list[str]:
+        """Name the curve of each of `how`."""
+        return [f"{key}/{how}" if index or self.keep else key for index, how in enumerate(self.how)]
+
+
+class Rules:
+    """`defaults` may be overridden. They come to a task from its trial, and to the later trials of
+    a reused actor from `setup()`, which is not run again.
+    """
+
+    def __init__(self, defaults: "Rules | None" = None) -> None:
+        self.given: dict[str, Rule] = {}
+        self._defaults: dict[str, Rule] = defaults._defaults | defaults.given if defaults else {}
+
+    def add(self, patterns: list[str], rule: Rule, tracks: Iterable[Track]) -> None:
+        """Raise, and change nothing, if a pattern or a key that is in use has another rule."""
+        proposed = dict.fromkeys(patterns, rule)
+        in_use = {t.key: t.window.rule for t in tracks if isinstance(t.window, Window)}
+        for key, earlier in (in_use | self.given).items():
+            if key in proposed and earlier != rule:
+                raise ValueError(f"{key!r} is aggregated by {earlier}, so it cannot be by {rule}")
+        self.given |= proposed
+
+    def find(self, key: str) -> Rule | None:
+        if self.given or self._defaults:
+            return choose(key, self.given) or choose(key, self._defaults)
+        return None
+
+
+class _Open(NamedTuple):
+    """All that is held of a window, however many values went into it."""
+
+    last: bytes  # its last point
+    values: int
+    total: float
+    low: float
+    high: float
+    written: bool  # a checkpoint has closed it, and only more of the same step opens it again
+
+
+class Window(Track):
+    """Takes a key's raw values, at full precision, until they are folded."""
+
+    __slots__ = ("_open", "_source_exact", "_trouble", "rule")
+
+    def __init__(self, source: Track, rule: Rule, trouble: Trouble) -> None:
+        super().__init__(source.sub_run, source.key, SCALAR, exact=True)
+        self.rule = rule
+        self.last_step, self.floor, self.room = source.last_step, source.floor, _limits.WINDOW_BYTES
+        self._source_exact = source.exact
+        self._trouble = trouble
+        self._open: _Open | None = None
+
+    def take(self, closing: bool) -> list[Column]:
+        data, held = self.cut(), self._open
+        if not data and (held is None or held.written or not closing):
+            return []
+        raw = np.frombuffer(data, EXACT_POINTS)
+        columns = [self._column(self.key, raw, raw["value"])] if self.rule.keep and data else []
+        if held and held.written and raw["step"][0] != EXACT_POINT.unpack(held.last)[1]:
+            held = None
+
+        # The open window goes in front, as one point that has a value for each operation.
+        points = np.frombuffer(held.last + data, EXACT_POINTS) if held else raw
+        windows = points["step"] // self.rule.every
+        starts = np.flatnonzero(np.append(True, windows[1:] != windows[:-1]))
+        counts = np.diff(starts, append=len(points))
+        lasts = points[starts + counts - 1]
+        values, folded = points["value"].copy(), []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for operation, field in (np.add, "total"), (np.minimum, "low"), (np.maximum, "high"):
+                values[0] = getattr(held, field, values[0])
+                folded.append(operation.reduceat(values, starts))
+        total, low, high = folded
+        counts[0] += held.values - 1 if held else 0
+        self._open = _Open(lasts[-1].tobytes(), counts[-1], total[-1], low[-1], high[-1], closing)
+
+        last = np.where(np.isnan(low), np.nan, lasts["value"])  # a NaN shows in every point
+        results = {"mean": total / counts, "sum": total, "min": low, "max": high, "last": last}
+        if closed := len(starts) - (not closing):
+            for key, how in zip(self.rule.keys(self.key), self.rule.how, strict=True):
+                columns.append(self._column(key, lasts[:closed], results[how][:closed]))
+        return columns
+
+    def _column(self, key: str, at: Any, values: Any) -> Column:
+        data = pack_many(key, at["time"], at["step"], values, self._source_exact, self._trouble)
+        return self.sub_run, key, SCALAR, data

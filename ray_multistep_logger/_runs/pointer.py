@@ -1,0 +1,32 @@
+"""A file in a run's own folder that names its `log_dir`, of which Ray's results know nothing."""
+
+from functools import partial
+
+from .._events.credentials import without_credentials
+from .._storage.location import Location
+from .._storage.store import Lane, Store
+
+_FILE = "multistep_log_dir.txt"
+_with_credentials: dict[str, str] = {}  # for the process that has just run the experiment
+
+
+def put_pointer(store: Store, folder: Location, log_dir: str | None) -> None:
+    """With no `log_dir`, remove that of an earlier run."""
+    file = folder.child(_FILE)
+    if log_dir is None:
+        store.put(Lane(file), lambda: file.size() and file.delete(), 0)
+    else:
+        store.put(
+            Lane(file), partial(file.put, remember(log_dir).encode(errors="surrogateescape")), 0
+        )
+
+
+def remember(log_dir: str) -> str:
+    shown = without_credentials(log_dir)
+    _with_credentials[shown] = log_dir
+    return shown
+
+
+def follow_pointer(folder: Location) -> Location | None:
+    log_dir = folder.child(_FILE).read().decode(errors="surrogateescape")
+    return Location.parse(_with_credentials.get(log_dir, log_dir)) if log_dir else None

@@ -1,0 +1,74 @@
+"""The marks of one run's checkpoints, as small files beside those, so that they outlive us."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+from .. import _limits
+from .._journal.marks import Mark
+from .._storage.location import Location
+from .._storage.store import Lane, Store
+
+FOLDER = "multistep_marks"
+_HOLES = "unstored.json"
+_ID = "run_id.txt"
+
+
+class Shelf:
+    def __init__(self, store: Store, run_folder: Location) -> None:
+        self._store = store
+        self._folder = run_folder.child(FOLDER)
+        self._lane = Lane(self._folder)
+        self._unstored: dict[str, Mark] = {}
+        self.checkpoints: set[str] = set()  # those that this process has put a mark for
+
+    def put(self, checkpoint: str, mark: Mark) -> None:
+        def store() -> None:
+            self._file(checkpoint).put(mark.encode())
+            if self._unstored.get(checkpoint) is mark:
+                del self._unstored[checkpoint]
+
+        self.checkpoints.add(checkpoint)
+        self._unstored[checkpoint] = mark
+        size = _limits.OVERHEAD * sum(map(len, mark.curves.values()))
+        if not self._store.put(self._lane, store, size, vital=True):
+            del self._unstored[checkpoint]
+
+    def find(self, checkpoint: str) -> Mark | None:
+        mark = self._unstored.get(checkpoint)
+        return mark or Mark.decode(self._store.fetch(self._file(checkpoint).read) or b"")
+
+    def keep_only(self, checkpoints: Collection[str]) -> None:
+        for dropped in self.checkpoints.difference(checkpoints):
+            self.checkpoints.remove(dropped)
+            self._store.put(self._lane, self._file(dropped).delete, 0)
+
+    def is_empty(self) -> bool:
+        return not set(self._store.fetch(self._folder.names) or ()) - {_ID, _HOLES}
+
+    def run_id(self, *, resumes: bool) -> str:
+        """Give trackers a name for a run that Ray has none for, which outlives a restart."""
+        file = self._folder.child(_ID)
+        if resumes and (stored := self._store.fetch(file.read) or b"").isalnum():
+            return stored.decode()
+        made = uuid.uuid4().hex
+        self._store.put(self._lane, partial(file.put, made.encode()), 0)
+        return made
+
+    def put_holes(self, dropped: dict[str, tuple[int, int]]) -> None:
+        """Say that events were not all stored when they had to be, and which were dropped."""
+        data = json.dumps(dropped).encode()
+        self._store.put(self._lane, partial(self._folder.child(_HOLES).put, data), len(data))
+
+    def find_holes(self) -> dict[str, tuple[int, int]] | None:
+        with suppress(ValueError):
+            return dict(json.loads(self._store.fetch(self._folder.child(_HOLES).read) or b""))
+        return None
+
+    def _file(self, checkpoint: str) -> Location:
+        """A checkpoint's name is the user's text."""
+        digest = hashlib.sha256(checkpoint.encode(errors="backslashreplace")).hexdigest()
+        return self._folder.child(digest[:24])

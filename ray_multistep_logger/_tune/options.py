@@ -1,0 +1,17 @@
+"""The Tune callback's options, as the driver uses them."""
+
+from typing import NamedTuple
+
+from .. import _limits
+from .._backends.tracker import Tracker
+
+
+class Options(NamedTuple):
+    """Each has a default, for callbacks that were saved before it existed."""
+
+    log_dir: str | None = None
+    live_interval: float | None = _limits.LIVE_INTERVAL
+    hparams: str = "searched"
+    result_prefix: str = "ray/tune"
+    result_step_key: str | None = None
+    trackers: tuple[Tracker, ...] = ()

@@ -1,0 +1,234 @@
+"""MLflow on sqlite and on its own server, and W&B offline."""
+
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import ray.train
+from ray import tune
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from helpers import checkpoint_at, first_time, line, step_in, wait_for
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    MultiStepTrainCallback,
+    flush,
+    log,
+    log_dict,
+    log_histogram,
+    log_image,
+    log_text,
+    log_to,
+)
+from ray_multistep_logger.integrations.mlflow import MLflowTracker
+from ray_multistep_logger.integrations.wandb import WandbTracker
+from servers import MLflowServer
+
+AWKWARD = ["acc@5", "acc(5", "acc_5", "/a", "a/", "a//b", "../a", "..a", ".", "损失", "k" * 900]
+AWKWARD += ["a*", "*b*c", "_step", "step/acc_5", "a:b", "a.b", "a b"]
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    """Making one takes seconds, so each test has an experiment in it."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+
+
+def mlflow_runs(uri, experiment):
+    import mlflow
+
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    for run in runs:
+        history = {key: client.get_metric_history(run.info.run_id, key) for key in run.data.metrics}
+        run.points = {k: sorted(h, key=lambda m: (m.timestamp, m.step)) for k, h in history.items()}
+        run.curves = {key: [(m.step, m.value) for m in h] for key, h in run.points.items()}
+    return client, runs
+
+
+def wandb_records(folder):
+    [file] = folder.rglob("*.wandb")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
+    return [json.loads(text) for text in subprocess.check_output(command, text=True).splitlines()]
+
+
+def wandb_curves(records):
+    curves = {}
+    for record in records:
+        items = record.get("history", {}).get("item", [])
+        row = {
+            i.get("key") or ".".join(i["nested_key"]): json.loads(i["value_json"]) for i in items
+        }
+        for key in row:
+            if f"step/{key}" in row:
+                curves.setdefault(key, []).append((row[f"step/{key}"], row[key]))
+    return curves
+
+
+def log_everything():
+    log_dict({key: number for number, key in enumerate(AWKWARD)}, 2**40)
+    log("loss", math.nan, 7)
+    log_text("note@", "__init__", 3)
+    log_image("sample:损", np.zeros((4, 4)), 4)
+    log_histogram("weights", np.random.default_rng(0).normal(size=1000), 5)
+
+
+def test_mlflow_takes_every_key_and_kind(tmp_path, database, warned, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "kinds")
+    with log_to(tmp_path / "block", trackers=[MLflowTracker(tags={"team": "us"})]):
+        log_everything()
+    client, [run] = mlflow_runs(database, "kinds")
+    assert (run.info.run_name, run.info.status, run.data.tags["team"]) == (
+        "block",
+        "FINISHED",
+        "us",
+    )
+    [loss] = run.points.pop("loss")
+    assert (loss.step, math.isnan(loss.value)) == (7, True)
+    assert sorted(m.value for [m] in run.points.values()) == list(range(len(AWKWARD)))
+    assert {"acc_5", "损失", "a:b", "a.b", "a b"} < set(run.points)
+    [text] = client.list_artifacts(
+        run.info.run_id, client.list_artifacts(run.info.run_id, "text")[0].path
+    )
+    assert text.path.endswith("/3.txt")
+    assert [
+        file
+        for file in client.list_artifacts(run.info.run_id, "images")
+        if "step+4" in file.path or "step%4" in file.path
+    ]
+    renamed, refused = warned()
+    assert "cannot take some names" in renamed
+    assert "takes no histogram" in refused
+
+
+def test_a_changed_parameter_gets_a_number(database):
+    tracker = MLflowTracker(database, "changes")
+    info = type("Run", (), {"id": "a1", "name": "n", "experiment": None, "trial_id": None})
+    for rate in (1, 2, 2, 1):
+        tracker.log_config(tracker.open(info), {"lr": rate, "long": "x" * 1000})
+    _, [run] = mlflow_runs(database, "changes")
+    assert run.data.params == {"lr": "1", "lr.2": "2", "lr.3": "1", "long": "x" * 1000}
+
+
+def test_wandb_takes_every_key_and_kind(tmp_path, warned):
+    with log_to(tmp_path / "block", trackers=[WandbTracker("demo", dir=tmp_path, tags=["us"])]):
+        log_everything()
+    records = wandb_records(tmp_path)
+    curves = wandb_curves(records)
+    [(step, loss)] = curves.pop("loss")
+    assert (step, math.isnan(float(loss))) == (7, True)
+    assert curves.pop("note@") == [(3, "__init__")]
+    assert sorted(curves.values()) == [[(2**40, number)] for number in range(len(AWKWARD))]
+    metrics = {r["metric"].get("name"): r["metric"] for r in records if "metric" in r}
+    assert metrics["loss"]["step_metric"] == "step/loss"
+    assert metrics["step/loss"]["options"]["hidden"]
+    assert "histogram" in json.dumps(records)
+    assert len(list(tmp_path.rglob("media/images/*.png"))) == 1
+    [renamed] = warned()
+    assert "cannot take some names" in renamed
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_trial_that_crashes_is_one_run_in_both(tmp_path, database, warned):
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    def train(config):
+        attempt = 1 if first_time(tmp_path / "attempt") else 2
+        for step in range(step_in(tune.get_checkpoint()) + 1, 31):
+            log("loss", attempt, step)
+            if step % 10 == 0:
+                tune.report(
+                    {"score": step}, checkpoint=checkpoint_at(tmp_path, step, tune.Checkpoint)
+                )
+            if (step, attempt) == (15, 1):
+                raise RuntimeError("on purpose")
+
+    trackers = [MLflowTracker(database), WandbTracker(dir=tmp_path, settings={"api_key": "h" * 40})]
+    callbacks = [
+        MultiStepLoggerCallback(trackers=trackers),
+        MLflowLoggerCallback(database, experiment_name="Ray's"),
+    ]
+    config = tune.RunConfig(
+        name="crashes",
+        storage_path=str(tmp_path),
+        callbacks=callbacks,
+        failure_config=tune.FailureConfig(1),
+    )
+    [result] = tune.Tuner(train, param_space={"opt": {"lr": 0.5}}, run_config=config).fit()
+
+    loss = line(range(1, 16), lambda _: 1) + line(range(11, 31), lambda _: 2)
+    _, [run] = mlflow_runs(database, "crashes")
+    records = wandb_records(tmp_path / "wandb")
+    for curves in (run.curves, wandb_curves(records)):
+        assert curves["loss"] == loss
+        assert curves["ray/tune/score"] == [(1, 10), (2, 20), (3, 30)]
+        assert curves["multistep/restart"] == [(1, 1)]
+    assert run.data.tags["trial_id"] == result.metrics["trial_id"]
+    assert (run.data.params, run.info.status) == ({"opt/lr": "0.5"}, "FINISHED")
+    assert next(r["run"] for r in records if "run" in r)["run_group"] == "crashes"
+    assert b"h" * 40 not in (tmp_path / "crashes/tuner.pkl").read_bytes()
+    [warning] = warned()
+    assert "Remove MLflowLoggerCallback" in warning
+
+
+@pytest.mark.usefixtures("cluster")
+def test_trains_controller_gets_the_settings_and_its_workers_do_not(
+    tmp_path, database, monkeypatch
+):
+    def loop():
+        log("loss", 1, 1)
+        assert not {"mlflow", "ray_multistep_logger.integrations.mlflow"} & set(sys.modules)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database)
+    callback = MultiStepTrainCallback(trackers=[MLflowTracker(tags={"api_key": "kept"})])
+    config = ray.train.RunConfig(name="trains", storage_path=str(tmp_path), callbacks=[callback])
+    DataParallelTrainer(loop, run_config=config).fit()
+    _, [run] = mlflow_runs(database, "trains")
+    assert (run.curves, run.data.tags["api_key"]) == ({"rank_0/loss": [(1, 1)]}, "kept")
+
+
+@pytest.mark.release
+def test_a_server_that_stops_and_starts_again(tmp_path, warned, limits, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    limits(TRACK_EVERY=0.1, TRACKER_BACKOFF=1)
+    server = MLflowServer(tmp_path)
+    with server, log_to(tmp_path / "run", trackers=[MLflowTracker(server.url, "Default")]):
+        log("a", 0, 0)
+        wait_for(lambda: [run for run in mlflow_runs(server.url, "Default")[1] if run.curves])
+        server.__exit__()
+        log("a", 1, 1)
+        flush()
+        wait_for(warned)
+        server.__enter__()
+        log("a", 2, 2)
+    _, [run] = mlflow_runs(f"sqlite:///{tmp_path}/mlflow.db", "Default")
+    assert (run.curves, run.info.status) == ({"a": line(range(3))}, "FINISHED")
+    [warning] = warned()
+    assert "will be tried again" in warning
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: MLflowTracker("nothing://me:hunter2@host"), "no scheme 'nothing'$"),
+        (lambda: MLflowTracker(tags={"a@b": 1}), "tags"),
+        (lambda: WandbTracker(projcet="x"), "takes no 'projcet'"),
+        (lambda: WandbTracker(id="x"), "sets 'id' itself"),
+        (lambda: WandbTracker("a/b"), "project"),
+        (lambda: WandbTracker(mode="sideways"), "mode"),
+    ],
+)
+def test_a_wrong_argument_raises_when_the_tracker_is_made(make, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        make()
+
+
+@pytest.mark.parametrize(("kind", "extra"), [(MLflowTracker, "mlflow"), (WandbTracker, "wandb")])
+def test_a_missing_library_names_the_extra(monkeypatch, kind, extra):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(ImportError, match=f"the `{extra}` extra"):
+        kind()

@@ -1,0 +1,449 @@
+"""Curves and steps follow the checkpoint."""
+
+import gc
+import json
+import shutil
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from ray import tune
+
+import readers
+from helpers import line
+from in_memory import Network, Train, Tune
+from ray_multistep_logger import aggregate, flush, log, log_dict, log_text, read_scalars, set_step
+from ray_multistep_logger._recording import router
+from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._train.controller import EnclosingTrial
+from readers import assert_all_readers_show, curves
+
+
+class Model(tune.Trainable):
+    """The test logs for it, between its steps. It carries the history of its weights."""
+
+    def setup(self, config):
+        self.history = {}
+
+    def step(self):
+        return {"one": 1}
+
+    def save_checkpoint(self, directory):
+        return {"history": self.history}
+
+    def load_checkpoint(self, state):
+        self.history = state["history"]
+
+    def reset_config(self, config):
+        return True
+
+
+@pytest.fixture
+def run(network, tmp_path):
+    run = Tune(network, tmp_path)
+    run.start(Model)
+    return run
+
+
+def checkpoint(run):
+    run.step()
+    run.save()
+
+
+def crash(run, new_driver=False):
+    run.step()
+    run.kill()
+    if new_driver:
+        run.restore()
+    run.start(Model)
+
+
+def end(run):
+    run.finish()
+    run.end()
+
+
+@pytest.mark.parametrize("new_driver", [False, True])
+def test_a_dead_attempts_points_go_and_steps_go_on(run, warned, new_driver):
+    log("rare", 50, 50)
+    log("never again", 0, 0)
+    log("counted", 0)
+    log_text("text", "first")
+    set_step(7)
+    checkpoint(run)
+    set_step(None)
+    for step in (120, 150):
+        log_dict({"rare": step, "never again": step}, step)
+        log("counted", -1)
+    log_text("text", "dead")
+    crash(run, new_driver)
+    log("set", 7)
+    set_step(None)
+    log("counted", 1)
+    log_text("text", "second")
+    log("rare", 170, 170)
+    end(run)
+    expected = {
+        "rare": [50, 170],
+        "never again": [0],
+        "counted": [0, 1],
+        "set": [7],
+        "ray/tune/one": [1],
+    }
+    assert_all_readers_show(run.folder, {key: line(steps) for key, steps in expected.items()})
+    assert [step for step, _ in readers.texts(run.folder, "text")] == [0, 1, 1]
+    everything = read_scalars(run.folder, keys="rare", include_superseded=True)
+    assert list(everything["step"]) == [50, 120, 150, 170]
+    assert warned() == []
+
+
+@pytest.mark.parametrize(
+    ("after", "shown", "warns"),
+    [
+        ([0], [0, 5, 10], False),
+        ([0, 15], [0, 5, 10, -15], False),
+        ([0, None], [0, 5, 10, -11], False),
+        ([0, 10, 15], [0, 5, -10, -15], False),
+        ([1, 5], [0, -1, -5], True),
+    ],
+)
+@pytest.mark.parametrize("apart", [False, True])
+def test_one_stray_point_never_wipes_a_curve(run, warned, after, shown, warns, apart):
+    for step in (0, 5, 10):
+        log("a", 1, step)
+    checkpoint(run)
+    crash(run)
+    for step in after:
+        log("a", -1, step)
+        if apart:
+            run.step()
+    end(run)
+    expected = [(abs(step), -1 if step < 0 else 1) for step in shown]
+    assert curves(run.folder) == {"a": expected}
+    assert ["had reached step 10" in warning for warning in warned()] == [True] * warns
+
+
+def test_with_no_checkpoint_it_starts_again_at_0(run):
+    set_step(5)
+    log("a", 1)
+    crash(run)
+    log("a", 2)
+    end(run)
+    assert curves(run.folder) == {"a": [(0, 2)]}
+
+
+def test_a_checkpoint_closes_a_window_and_a_result_does_not(network, tmp_path):
+    class Windowed(Model):
+        def save_checkpoint(self, directory):
+            log("saves", 1)
+            return super().save_checkpoint(directory)
+
+    run = Tune(network, tmp_path)
+    for _ in range(2):
+        run.start(Windowed)
+        aggregate("a", "sum", every=100)
+        log("a", 1)
+        run.step()
+        log("a", 1)
+        checkpoint(run)
+        log("a", 1)
+        run.kill()
+    run.end()
+    assert curves(run.folder) == {"a": [(1, 2), (3, 2)], "saves": [(0, 1), (1, 1)]}
+
+
+@pytest.mark.parametrize("damage", [b"", b"00000000\n{}", None])
+def test_a_damaged_mark_loses_no_history(run, warned, damage):
+    for _ in range(3):
+        log_dict({"a": 1, "b": 1})
+    checkpoint(run)
+    log("a", 1)
+    run.step()
+    run.kill()
+    run.restore()
+    [file] = run.folder.glob("multistep_marks/*")
+    file.unlink() if damage is None else file.write_bytes(damage)
+    run.start(Model)
+    log_dict({"a": 2, "b": 2})
+    end(run)
+    assert {key: readers.steps(curve) for key, curve in curves(run.folder).items()} == {
+        "a": [0, 1, 2, 3, 4],
+        "b": [0, 1, 2, 3],
+    }
+    [warning] = warned()
+    assert "no readable mark" in warning
+
+
+def test_a_hole_that_a_dead_store_left_is_named(network, tmp_path, warned, limits, monkeypatch):
+    def dead(*_):
+        raise OSError("gone")
+
+    limits(LOCAL_PATIENCE=0.05, LAST_TRY=0)
+    run = Tune(network, tmp_path, log_dir=tmp_path / "logs")
+    run.start(Model)
+    log("a", 0, 10)
+    run.step()
+    run.callback.get_state()
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "append", dead)
+        log("a", 0, 20)
+        checkpoint(run)
+        run.kill()
+        run.restore()
+    limits(LOCAL_PATIENCE=10)
+    run.start(Model)
+    end(run)
+    assert "'a' from step 11 to 20" in warned()[-1]
+
+
+def test_marks_go_with_their_checkpoints(network, tmp_path):
+    run = Tune(network, tmp_path)
+    run.trial.run_metadata.checkpoint_manager.checkpoint_config.num_to_keep = 2
+    run.start(Model)
+    for _ in range(10):
+        checkpoint(run)
+    end(run)
+    assert len(list(run.folder.glob("multistep_marks/*"))) == 3
+    assert not [file for file in run.folder.glob("checkpoint_*/*") if "multistep" in file.name]
+
+
+def test_a_finished_trial_is_released(network, tmp_path, limits):
+    limits(RELEASE_AFTER=0)
+    run, held = Tune(network, tmp_path, trials=4), []
+    tracemalloc.start()
+    for trial in run.trials:
+        run.start(Model, trial)
+        log_dict({f"key {number}": 1.0 for number in range(3000)}, 0)
+        checkpoint(run)
+        run.finish()
+        run.callback.get_state()
+        run.poll()
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    run.end()
+    assert held[-1] - held[1] < 200_000
+
+
+def test_two_ranks_sum_their_micro_batches(network, tmp_path):
+    run = Train(tmp_path, reduce={"tokens": "sum"})
+    run.start(2)
+    for _ in run.each_rank():
+        aggregate("tokens", "sum")
+        for _ in range(4):
+            log("tokens", 8, 0)
+    run.end()
+    assert curves(run.folder / "all_ranks") == {"tokens": [(0, 64)]}
+
+
+def train_until(run, last, first=1):
+    for step in range(first, last + 1):
+        for _ in run.each_rank():
+            log("a", 1)
+        run.report({"score": step}, checkpoint=f"saved/{step}" if step % 10 == 0 else None)
+    run.hear()
+
+
+@pytest.mark.parametrize(
+    ("stored", "reports"), [('{"reports_at_checkpoint": 10}', 11), ('{"rep', 16)]
+)
+def test_a_train_run_of_0_1_resumes(network, tmp_path, warned, stored, reports):
+    run = Train(tmp_path)
+    run.start()
+    train_until(run, 15)
+    run.end()
+    shutil.rmtree(tmp_path / "multistep_marks")
+    (tmp_path / "multistep_reports.json").write_text(stored)
+    run = Train(tmp_path, run.checkpoint)
+    run.start()
+    run.report({"score": reports})
+    run.end()
+    shown = curves(run.folder / "rank_0", results=True)
+    assert shown["ray/train/score"] == line(range(1, reports + 1))
+    assert len(warned()) == (reports == 16)
+
+
+def test_a_report_that_leaves_a_rank_out(network, tmp_path):
+    run = Train(tmp_path)
+    run.start(3)
+    run.required = [0, 2]
+    run.report({"score": 1})
+    run.end()
+    assert sorted(folder.name for folder in run.folder.iterdir()) == ["rank_0", "rank_2"]
+
+
+def test_ranks_that_are_not_shown_resume_their_steps_too(network, tmp_path):
+    run = Train(tmp_path, ranks="rank0", reduce={"a": "sum"})
+    for first in (1, 11):
+        run.start(2)
+        train_until(run, first + 12, first)
+    run.end()
+    assert curves(run.folder / "all_ranks") == {"a": [(step, 2) for step in range(23)]}
+    assert not (run.folder / "rank_1").exists()
+
+
+def test_train_inside_tune_drops_an_old_attempts_late_batch(run, tmp_path, warned, limits):
+    limits(REMOTE_PATIENCE=0.01)  # nobody plays Tune meanwhile
+    trial = EnclosingTrial(router.scope().recorder.address(), "trial", Location(str(run.folder)))
+    inner = Train(tmp_path / "train", trial=trial)
+    inner.start()
+    train_until(inner, 12)
+    late, inner.ranks = inner.ranks[0], []
+    inner.start()
+    log("a", 2)
+    flush()
+    late.sender.recorder.root.scalars({"a": 9}, 0, 0.0)
+    late.close()
+    inner.end()
+    end(run)
+    assert curves(run.folder / "rank_0") == {"a": [*line(range(10), lambda _: 1), (10, 2)]}
+    assert "1 came late" in warned()[-1]
+
+
+class Machine(RuleBasedStateMachine):
+    """A history is key to (step, value, who logged it), and goes wherever its checkpoint does."""
+
+    def __init__(self):
+        super().__init__()
+        self.patch, self.folder, self.value = pytest.MonkeyPatch(), Path(tempfile.mkdtemp()), 0
+        self.network = Network(self.patch)
+
+    def extend(self, history, key, how, who=None):
+        self.value += 1
+        curve = history.setdefault(key, [])
+        step = curve[-1][0] + 1 + 3 * (how == "given") if curve else 0
+        log(key, self.value, step if how == "given" else None)
+        curve.append((step, self.value, who))
+
+    def clean_up(self):
+        router.set_run(router.OUTSIDE)
+        self.patch.undo()
+        shutil.rmtree(self.folder)
+
+
+KEYS, HOWS = st.sampled_from("abc"), st.sampled_from(["counted", "given"])
+
+
+class TuneMachine(Machine):
+    @initialize()
+    def begin(self):
+        self.run, self.ended_with, self.exploited = Tune(self.network, self.folder, 2), {}, set()
+        for trial in self.run.trials:
+            self.run.start(Model, trial)
+            for key in "abc":  # a tag cannot be emptied, so each has a point at every mark
+                self.logs(key, "counted")
+            self.pauses(trial)
+
+    @rule(key=KEYS, how=HOWS)
+    def logs(self, key, how):
+        self.extend(self.run.actor.history, key, how, self.run.trial.trial_id)
+
+    @rule(by=st.sampled_from(["result", "flush"]))
+    def sends(self, by):
+        self.run.step() if by == "result" else (flush(), self.run.poll())
+
+    @rule(key=st.none() | KEYS)
+    def saves(self, key):
+        self.run.step()
+        if key:
+            self.logs(key, "counted")
+        self.run.save()
+
+    @rule(new_driver=st.booleans())
+    def crashes(self, new_driver):
+        self.run.kill()
+        if new_driver:
+            self.run.restore()
+        self.run.start(Model)
+
+    def pauses(self, trial):
+        self.saves(None)
+        self.ended_with[self.run.trial.trial_id] = self.run.actor.history
+        self.run.pause()
+        if trial is self.run.trials[-1] or len(self.ended_with) == 2:
+            self.run.start(Model, trial)
+
+    @rule(exploits=st.booleans())
+    def switches(self, exploits):
+        donor = self.run.trial
+        [other] = [trial for trial in self.run.trials if trial is not donor]
+        self.saves(None)
+        if exploits:
+            self.run.exploit(other, donor)
+            self.exploited.add(other.trial_id)
+        self.pauses(other)
+
+    def teardown(self):
+        if hasattr(self, "run"):
+            self.run.step()
+            self.ended_with[self.run.trial.trial_id] = self.run.actor.history
+            end(self.run)
+            for trial in self.run.trials:
+                history = self.ended_with[trial.trial_id]
+                lineage = read_scalars(trial.path, keys=list("abc"), lineage=True)
+                columns = lineage.groupby("key")[["step", "value", "logged_by"]]
+                assert {k: list(rows.itertuples(False, None)) for k, rows in columns} == history
+                if trial.trial_id not in self.exploited:
+                    assert curves(trial.path) == {k: [p[:2] for p in c] for k, c in history.items()}
+        self.clean_up()
+
+
+class TrainMachine(Machine):
+    """Train's controller hears of a checkpoint when the ranks have logged on."""
+
+    @initialize()
+    def begin(self):
+        self.run, self.saved = Train(self.folder, reduce={"a": "sum"}), {}
+        self.run.start(2)
+        self.histories, self.scores = [{}, {}], []
+        for key in "abc":
+            self.logs(key, "counted")
+        self.reports(True)
+        self.run.hear()
+
+    @rule(key=KEYS, how=HOWS)
+    def logs(self, key, how):
+        for rank in self.run.each_rank():
+            self.extend(self.histories[rank], key, how)
+
+    @rule(saves=st.booleans())
+    def reports(self, saves):
+        self.value += 1
+        self.scores.append((len(self.scores) + 1, self.value))
+        self.saved[f"saved/{self.value}"] = json.dumps([self.histories, self.scores])
+        self.run.report({"score": self.value}, checkpoint=saves and f"saved/{self.value}")
+
+    @precondition(lambda self: self.run.unheard)
+    @rule()
+    def hears(self):
+        self.run.hear(1)
+
+    @rule(new_controller=st.booleans())
+    def crashes(self, new_controller):
+        self.run.kill()
+        if new_controller:
+            self.run.controller.close("interrupted")
+            self.run = Train(self.folder, self.run.checkpoint, reduce={"a": "sum"})
+        self.run.start(2)
+        self.histories, self.scores = json.loads(self.saved[self.run.checkpoint])
+
+    def teardown(self):
+        if hasattr(self, "run"):
+            self.reports(False)
+            self.run.end()
+            for rank, history in enumerate(self.histories):
+                expected = history | {"ray/train/score": self.scores}
+                shown = curves(self.run.folder / f"rank_{rank}", results=True)
+                assert shown == {k: [tuple(p[:2]) for p in c] for k, c in expected.items()}
+            both = zip(*(history["a"] for history in self.histories), strict=True)
+            sums = [(first[0], first[1] + second[1]) for first, second in both]
+            assert curves(self.run.folder / "all_ranks") == {"a": sums}
+        self.clean_up()
+
+
+TestTune, TestTrain = TuneMachine.TestCase, TrainMachine.TestCase
+TestTune.settings = TestTrain.settings = settings(max_examples=25, stateful_step_count=25)

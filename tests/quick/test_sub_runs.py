@@ -1,0 +1,199 @@
+"""`sub_run`. A Ray task is played by a thread with no run, and a pickle."""
+
+import asyncio
+import contextlib
+import pickle
+import random
+import threading
+
+import pytest
+from ray import tune
+
+import readers
+from helpers import line
+from in_memory import Tune
+from ray_multistep_logger import (
+    SummaryWriter,
+    _sub_runs,
+    aggregate,
+    log,
+    log_series,
+    log_text,
+    log_to,
+    read_scalars,
+    set_step,
+    sub_run,
+    testing,
+)
+from ray_multistep_logger._recording import router
+from readers import assert_all_readers_show, curves
+
+
+class Model(tune.Trainable):
+    def step(self):
+        return {}
+
+    def save_checkpoint(self, directory):
+        return {"saved": True}
+
+    def load_checkpoint(self, state):
+        pass
+
+
+@pytest.fixture
+def run(network, tmp_path, monkeypatch):
+    monkeypatch.setattr(_sub_runs, "_idle", [])
+    run = Tune(network, tmp_path)
+    run.start(Model)
+    return run
+
+
+@contextlib.contextmanager
+def in_a_task(sub):
+    pickled, trial = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.scope().recorder
+    router.set_run(router.OUTSIDE)
+    try:
+        with pickle.loads(pickled):
+            yield
+    finally:
+        router.set_run(trial)
+
+
+def end(run):
+    run.finish()
+    run.end()
+
+
+def test_it_nests_and_belongs_to_its_thread_or_asyncio_task():
+    async def fold(name):
+        with sub_run(name):
+            await asyncio.sleep(0)
+            log("a", 1)
+
+    async def folds():
+        await asyncio.gather(fold("x"), fold("y"))
+
+    with testing.capture() as points:
+        outer, loose = sub_run("outer"), sub_run("loose")
+        with outer, outer:
+            inner = sub_run("inner")
+            with loose:
+                log("a", 1)
+            thread = threading.Thread(target=log, args=("a", 1))
+            thread.start()
+            thread.join()
+        with inner:
+            SummaryWriter("logs/val").add_scalar("a", 1)
+        asyncio.run(folds())
+        log("a", 1)
+    assert [(p.sub_run, p.step) for p in points] == [
+        *(("outer/loose", 0), ("", 0), ("outer/inner/val", 0), ("x", 0), ("y", 0), ("", 1))
+    ]
+
+
+def test_five_folds_with_steps_of_their_own(tmp_path, warned):
+    with log_to(tmp_path):
+        aggregate("loss", "mean")
+        set_step(100)
+        for fold in range(5):
+            with sub_run(f"fold {fold}"):
+                log("inherited", 1)
+                for step in range(3):
+                    set_step(step)
+                    log("loss", fold - 1)
+                    log("loss", fold + 1)
+        log("after", 1)
+    assert curves(tmp_path) == {"after": [(100, 1)]}
+    for fold in range(5):
+        loss = line(range(3), lambda _, fold=fold: fold)
+        assert curves(tmp_path / f"fold {fold}") == {"inherited": [(100, 1)], "loss": loss}
+    assert warned() == []
+
+
+def test_evaluations_in_any_order_and_a_retry_make_one_curve(run, warned):
+    evaluation, steps = sub_run("evaluation"), random.Random(0).sample(range(12), 12)
+    for step, value in [(5, -1), *((step, step) for step in steps)]:
+        with contextlib.suppress(RuntimeError), in_a_task(evaluation):
+            log("accuracy", value, step)
+            log_text("note", str(value), step)
+            raise RuntimeError
+        run.poll()
+    end(run)
+    assert_all_readers_show(run.folder / "evaluation", {"accuracy": line(range(12))})
+    everything = read_scalars(run.folder / "evaluation", include_superseded=True)
+    assert list(everything["step"]) == [5, *steps]
+    assert list(everything["superseded"]) == [True] + [False] * 12
+    assert readers.texts(run.folder / "evaluation", "note")[-1][0] == 11
+    assert warned() == []
+    assert len(_sub_runs._idle) == 1  # and so one sender, however many tasks
+
+
+def test_counts_go_on_across_tasks_and_a_restart_and_rules_come_along(run):
+    aggregate("mean", "mean")
+    for value in range(4):
+        with in_a_task(sub_run("tasks")):
+            log("counted", value)
+            log_series("mean", [value, value + 2], [value, value])
+        if value == 1:
+            run.step()
+            run.save()
+        if value == 2:
+            run.kill()
+            run.start(Model)
+            aggregate("mean", "mean")
+    end(run)
+    assert curves(run.folder / "tasks") == {
+        "counted": [(0, 0), (1, 1), (2, 3)],
+        "mean": [(0, 1), (1, 2), (3, 4)],
+    }
+
+
+def test_a_point_past_the_limit_is_dropped_and_counted(run, limits, warned):
+    limits(LATE_POINTS=3)
+    for steps in (range(0, 50, 10), [35], [5]):
+        with in_a_task(sub_run("s")):
+            log_series("a", list(steps), steps)
+    end(run)
+    assert curves(run.folder / "s") == {"a": line([0, 10, 20, 30, 35, 40])}
+    [warning] = warned()
+    assert "1 came to a sub-run too late" in warning
+
+
+def test_a_task_can_nest_one_and_pass_it_on(run):
+    with in_a_task(sub_run("outer")):
+        passed_on = pickle.dumps(sub_run("inner"))
+        SummaryWriter().add_scalar("a", 1, 1)
+    with in_a_task(passed_on):
+        log("a", 2, 2)
+    end(run)
+    assert curves(run.folder / "outer") == {"a": [(1, 1)]}
+    assert curves(run.folder / "outer/inner") == {"a": [(2, 2)]}
+
+
+def test_one_that_outlives_its_run_or_has_none_warns_once(run, warned):
+    pickled = pickle.dumps(sub_run("late"))
+    end(run)
+    for _ in range(3):
+        with in_a_task(pickled):
+            log("a", 1)
+        with sub_run("none"):
+            log("a", 1)
+    outlived, homeless = warned()
+    assert "The run may be over" in outlived
+    assert "belongs to no run" in homeless
+
+
+def test_a_name_is_text_that_stays_below_the_run(tmp_path):
+    with log_to(tmp_path / "run"):
+        for name in ("../up", "/abs", ".", "%2E"):
+            with sub_run(name):
+                log("a", 1)
+    assert set(read_scalars(tmp_path)["run"]) == {
+        "run/%2E%2E/up",
+        "run/abs",
+        "run/%2E",
+        "run/%252E",
+    }
+    for name in (3, "", "/", "x" * 256):
+        with pytest.raises((TypeError, ValueError), match=r"name"):
+            sub_run(name)
