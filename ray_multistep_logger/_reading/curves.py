@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _limits
 from .._events.reader import Scalars
 
 
@@ -55,7 +54,7 @@ def sort_into_curves(pieces: list[Piece], *, with_superseded: bool) -> Curves:
         columns = [one[order] for one in columns]
     codes, steps, values, times, _ = columns
     hidden = _hidden(codes, steps)
-    restarts = _restarts(pieces, times, hidden)
+    restarts = _restarts(pieces, steps, times, hidden)
     if with_superseded and any(piece.scalars.redrawn for piece in pieces):
         # A redraw writes points again that are no new ones: each counts once, where it came first.
         rows = np.stack([codes, steps, values.view(np.int64), times.view(np.int64)], axis=1)
@@ -70,15 +69,16 @@ def sort_into_curves(pieces: list[Piece], *, with_superseded: bool) -> Curves:
     )
 
 
-def _restarts(pieces: list[Piece], times: NDArray[np.float64], hidden: Any) -> list[float]:
+def _restarts(pieces: list[Piece], steps: Any, times: Any, hidden: Any) -> list[float]:
     """A trial's attempts leave notes. Elsewhere, a restart shows only by what it has hidden."""
     starts = [note["at"] / 1e9 for p in pieces for _, note in p.scalars.notes if "trial" in note]
     if starts:
-        ends = [p.scalars.times[p.rows.start] for p in pieces[1:] if p.scalars.times[p.rows][:1]]
+        ends = [
+            p.scalars.times[p.rows.start] for p in pieces[1:] if range(len(p.scalars.times))[p.rows]
+        ]
         return ends if len(pieces) > 1 else starts[1:]
-    # The point that stays after a hidden stretch may be a copy, older than what it has hidden.
-    stays = np.flatnonzero(hidden[:-1] & ~hidden[1:])[: _limits.PLOT_COLUMNS]
-    return sorted(set(np.nextafter(times[stays], np.inf).tolist()))
+    stays = 1 + np.flatnonzero(hidden[:-1] & ~hidden[1:])
+    return sorted(set(times[stays[steps[stays] < steps[stays - 1]]].tolist()))
 
 
 def _hidden(codes: NDArray[Any], steps: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -36,11 +36,10 @@ def split_into_lines(frame: pd.DataFrame, *, by_time: bool, group_column: str | 
     for part, run, key, group in zip(parts, heads["run"], heads["key"], groups, strict=True):
         x = (times[part] - began[[run]].min()) / 60 if by_time else steps[part]
         order = np.argsort(x, kind="stable") if np.any(x[1:] < x[:-1]) else slice(None)
-        restarts = []
-        for moment in frame.attrs.get("restarts", {}).get(run, ()):
-            after = times[part] >= moment
-            restarts += [x[np.argmax(after)]] * bool(after.any() and not after[0])
-        lines.append(Line(key, group, x[order], values[part][order], np.unique(restarts)))
+        moments = frame.attrs.get("restarts", {}).get(run, [])
+        after = np.searchsorted(np.maximum.accumulate(times[part]) if moments else [], moments)
+        restarts = np.unique(x[after[(after > 0) & (after < len(x))]])
+        lines.append(Line(key, group, x[order], values[part][order], restarts))
     return lines
 
 
@@ -114,15 +113,15 @@ def _plot(axes: Any, x: Any, y: Floats, colour: Any, crowd: int) -> Any:
 
 def _mark(axes: Any, line: Line, colour: Any) -> None:
     """Mark what has no place on the axes, and restarts."""
-    hidden = ~np.isfinite(line.y)
+    hidden, edge = ~np.isfinite(line.y), axes.get_xaxis_transform()
     if axes.get_yscale() == "log":
         hidden |= line.y <= 0
     if len(x := line.x[hidden]):
         span = max(float(line.x[-1]) - float(line.x[0]), 1e-9)
         x = x[np.unique(((x - line.x[0]) / span * 200).astype(int), return_index=True)[1]]
-        edge = axes.get_xaxis_transform()
         axes.plot(
             x, np.ones(len(x)), "x", color=colour, transform=edge, clip_on=False, gid="not finite"
         )
-    for at in line.restarts:
-        axes.axvline(at, color=colour, linestyle=":", linewidth=0.8, alpha=0.7, gid="restart")
+    if len(x := np.repeat(line.restarts, 3)):
+        y = np.tile([0, 1, np.nan], len(line.restarts))
+        axes.plot(x, y, ":", color=colour, transform=edge, linewidth=0.8, alpha=0.7, gid="restart")

@@ -6,9 +6,14 @@ from pathlib import Path
 import pytest
 
 import readers
+from ray_multistep_logger import read_scalars
 from readers import curves, steps
 
 ROOT = Path(__file__).parents[2]
+RUN_IT = """
+import os, ray.tune, ray_multistep_logger as logger
+ray.tune.run(train, storage_path=os.getcwd(), callbacks=[logger.MultiStepLoggerCallback()])
+"""
 
 
 def test_every_example_has_a_test():
@@ -44,26 +49,55 @@ def test_quickstart(example):
         assert shown["epoch/accuracy"][-1][1] > 0.7
 
 
+@pytest.mark.release
 def test_python_logging(example):
     _, [folder] = example("examples/python_logging.py")
     assert steps(curves(folder)["loss"]) == list(range(50))
     assert [text for _, text in readers.texts(folder, "logs")] == ["```\nstarting with lr=0.1\n```"]
 
 
-@pytest.mark.parametrize(
-    "order", ["[mlflow, MultiStepLoggerCallback()]", "[MultiStepLoggerCallback(), mlflow]"]
-)
-def test_beside_mlflow(example, tmp_path, order):
-    _, [folder] = example(
-        "examples/beside_mlflow.py", lambda s: re.sub(r"callbacks = .*", f"callbacks = {order}", s)
+@pytest.mark.release
+def test_beside_mlflow(example, tmp_path):
+    import mlflow
+
+    _, folders = example("examples/beside_mlflow.py")
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("descent").experiment_id])
+    tracked = [client.get_metric_history(run.info.run_id, "loss") for run in runs]
+    assert sorted(sorted((m.step, m.value) for m in history) for history in tracked) == sorted(
+        curves(folder)["loss"] for folder in folders
     )
-    assert steps(curves(folder)["loss"]) == list(range(1, 31))
-    [metrics] = tmp_path.glob("results/mlruns/*/*/metrics")
-    assert len((metrics / "distance").read_text().splitlines()) == 3
-    rays_own = {"done", "pid", "timestamp", "training_iteration", "iterations_since_restore"}
-    tracked = {file.name for file in metrics.iterdir() if not file.name.startswith("time_")}
-    assert tracked - rays_own <= {"distance", "config", "trial_id"}
-    assert not any(b"loss" in f.read_bytes() for f in metrics.parent.rglob("*") if f.is_file())
+
+
+@pytest.mark.release
+def test_pbt_lineage(example):
+    output, folders = example("examples/pbt_lineage.py")
+    assert len(re.findall(r"^ +\d+ 0\.\d+$", output.partition("by iteration")[2], re.M)) == 10
+    for folder in folders:  # one descent, whoever made each part of it
+        loss = read_scalars(folder, keys="loss", lineage=True)
+        assert list(loss["step"]) == list(range(100))
+        assert loss["value"].is_monotonic_decreasing
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("title", "expected"),
+    [
+        ("Cross-validation", {f"fold {fold}": 20 for fold in range(5)}),
+        ("Evaluation in tasks", {".": 50, "evaluation": 5}),
+        ("Ray Data", {"preprocessing": 10}),
+        ("XGBoost", {".": 20}),
+        ("accelerate", {"demo": 20}),
+    ],
+)
+def test_recipes(example, title, expected):
+    def recipe(page):
+        source = re.search(rf"## {title}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
+        return f"{source}\n{RUN_IT}"
+
+    _, folders = example("docs/recipes.md", recipe)
+    frame = read_scalars(folders[0])
+    assert frame[~frame["key"].str.startswith("ray/")].groupby("run").size().to_dict() == expected
 
 
 def test_without_ray(example):

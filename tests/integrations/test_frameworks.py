@@ -1,5 +1,7 @@
 """Each adapter against its framework's own TensorBoard output, and in remote actors."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import ray.train
@@ -7,9 +9,16 @@ from ray import tune
 from ray.tune.logger import TBXLoggerCallback
 
 import readers
-from helpers import run_script
-from ray_multistep_logger import MultiStepLoggerCallback, MultiStepTrainCallback, log, log_to
+from helpers import checkpoint_at, first_time, line, run_script, step_in
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    MultiStepTrainCallback,
+    adopt_writers,
+    log,
+    log_to,
+)
 from readers import curves
+from tuning import run
 
 
 def tags_and_steps(folder):
@@ -82,6 +91,7 @@ def test_sb3_gives_what_its_own_output_does(tmp_path):
     assert readers.hparams(tmp_path / "more") == {"lr": 0.5}
 
 
+@pytest.mark.release
 @pytest.mark.usefixtures("cluster")
 def test_lightning_beside_trains_callback(tmp_path):
     from ray.train.torch import TorchTrainer
@@ -134,6 +144,7 @@ def test_lightning_beside_trains_callback(tmp_path):
     assert result.checkpoint is not None
 
 
+@pytest.mark.release
 @pytest.mark.usefixtures("cluster")
 def test_rllib_keeps_its_charts_and_logs_from_remote_actors(tmp_path):
     from ray.rllib.algorithms.ppo import PPOConfig
@@ -191,6 +202,64 @@ def test_rllib_keeps_its_charts_and_logs_from_remote_actors(tmp_path):
         assert shown["episode/length"][-1][0] > 256  # the algorithm's count, not the runner's
         episodes += len(shown["episode/return"])
     assert episodes == sum(count for _, count in theirs["ray/tune/env_runners/num_episodes"])
+
+
+def test_rllibs_old_stack_is_refused_in_plain_words():
+    from ray_multistep_logger.integrations.rllib import MultiStepRLlibCallback
+
+    algorithm = SimpleNamespace(config=SimpleNamespace(enable_env_runner_and_connector_v2=False))
+    with pytest.raises(ValueError, match="new API stack"):
+        MultiStepRLlibCallback().on_algorithm_init(algorithm=algorithm)
+
+
+def test_sac_with_eight_environments_gives_no_warning(tmp_path, warned):
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.logger import Logger
+
+    from ray_multistep_logger.integrations.sb3 import MultiStepOutputFormat
+
+    model = SAC(
+        "MlpPolicy", make_vec_env("Pendulum-v1", 8), learning_starts=10**6, buffer_size=2000
+    )
+    model.set_logger(Logger(None, [MultiStepOutputFormat()]))
+    with log_to(tmp_path):
+        model.learn(1700)
+    assert readers.steps(curves(tmp_path)["rollout/ep_rew_mean"]) == [1600, 1600]
+    assert warned() == []
+
+
+@pytest.mark.release
+@pytest.mark.usefixtures("cluster")
+def test_other_libraries_own_writers_in_a_trial_that_crashes_and_resumes(tmp_path):
+    def train(config):
+        from accelerate import Accelerator
+        from lightning.fabric.loggers import TensorBoardLogger
+        from stable_baselines3.common.logger import configure
+
+        adopt_writers()
+        accelerator = Accelerator(log_with="tensorboard", project_dir="logs")
+        accelerator.init_trackers("accelerate", {"lr": 0.5})
+        lightning, sb3 = (
+            TensorBoardLogger("logs", version="lightning"),
+            configure("sb3", ["tensorboard"]),
+        )
+        attempt = 1 if first_time(tmp_path / "attempt") else 2
+        for step in range(step_in(tune.get_checkpoint()) + 1, 21):
+            accelerator.log({"loss": attempt}, step)
+            lightning.log_metrics({"loss": attempt}, step)
+            sb3.record("loss", attempt)
+            sb3.dump(step)
+            if step == 10:
+                tune.report({"score": 1}, checkpoint=checkpoint_at(tmp_path, step, tune.Checkpoint))
+            if (step, attempt) == (15, 1):
+                raise RuntimeError("on purpose")
+
+    folder = run(train, tmp_path, max_failures=1)
+    for name in ("accelerate", "lightning", "sb3"):
+        expected = {"loss": line(range(1, 21), lambda step: 1 if step <= 10 else 2)}
+        readers.assert_all_readers_show(folder / name, expected)
+    assert {"lr": 0.5} in [readers.hparams(row) for row in folder.glob("accelerate/*/")]
 
 
 def test_each_job_of_a_hydra_multirun_gets_its_own_folder(tmp_path):

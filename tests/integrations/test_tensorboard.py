@@ -3,11 +3,21 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ray import tune
 
 from helpers import checkpoint_at, first_time, line, step_in, wait_for
-from ray_multistep_logger import MultiStepLoggerCallback, log, log_text, log_to, read_scalars
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    SummaryWriter,
+    flush,
+    log,
+    log_text,
+    log_to,
+    read_scalars,
+)
+from ray_multistep_logger._storage.location import Location
 from servers import TensorBoard
 from tuning import run
 
@@ -82,3 +92,32 @@ def test_a_running_server_follows_a_run_and_its_restart(tmp_path, load_fast):
         with log_to(tmp_path / "run"):
             log("a", 2, 1)
             wait_for(lambda: board.curve("run", "a") == [(0, 1), (1, 2)])
+
+
+def test_a_running_server_follows_an_object_that_is_put_again(s3, limits, monkeypatch):
+    """Of TensorBoard's two loaders, only the Python one reads S3."""
+    limits(REWRITE_BYTES=100)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.setenv("S3_ENDPOINT", s3.url)
+    with log_to(s3.uri("logs/run")), TensorBoard("s3://bucket/logs", load_fast=False) as board:
+        for step in range(4):
+            log("a", step, step)
+            flush()
+            wait_for(lambda step=step: board.curve("run", "a") == line(range(step + 1)))
+
+
+@each_loader
+def test_a_server_follows_a_file_that_is_replaced_and_finds_an_embedding(
+    tmp_path, load_fast, monkeypatch
+):
+    monkeypatch.setattr(Location, "is_object_store", lambda self: True)
+    with TensorBoard(tmp_path, load_fast) as board, log_to(tmp_path / "run"):
+        SummaryWriter().add_embedding(np.ones((5, 2)))
+        for step in range(2):
+            log("a", step, step)
+            flush()
+            wait_for(lambda step=step: board.curve("run", "a") == line(range(step + 1)))
+        wait_for(lambda: board.get("plugin/projector/runs") == ["run"])
+        [embedding] = board.get("plugin/projector/info", run="run")["embeddings"]
+        assert embedding["tensorShape"] == [5, 2]

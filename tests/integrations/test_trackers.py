@@ -58,10 +58,7 @@ def wandb_records(folder):
 def wandb_curves(records):
     curves = {}
     for record in records:
-        items = record.get("history", {}).get("item", [])
-        row = {
-            i.get("key") or ".".join(i["nested_key"]): json.loads(i["value_json"]) for i in items
-        }
+        row = record.get("history", {}).get("item", {})
         for key in row:
             if f"step/{key}" in row:
                 curves.setdefault(key, []).append((row[f"step/{key}"], row[key]))
@@ -100,7 +97,7 @@ def test_mlflow_takes_every_key_and_kind(tmp_path, database, warned, monkeypatch
         for file in client.list_artifacts(run.info.run_id, "images")
         if "step+4" in file.path or "step%4" in file.path
     ]
-    renamed, refused = warned()
+    _, renamed, refused = warned()  # the first is of the NaN
     assert "cannot take some names" in renamed
     assert "takes no histogram" in refused
 
@@ -128,7 +125,7 @@ def test_wandb_takes_every_key_and_kind(tmp_path, warned):
     assert metrics["step/loss"]["options"]["hidden"]
     assert "histogram" in json.dumps(records)
     assert len(list(tmp_path.rglob("media/images/*.png"))) == 1
-    [renamed] = warned()
+    _, renamed = warned()
     assert "cannot take some names" in renamed
 
 

@@ -60,7 +60,7 @@ def test_restarts_are_marked_and_a_frame_draws_the_same(tmp_path):
             for step in steps:
                 log("a", 1, step)
     figure = plot_scalars(tmp_path)
-    assert marks(figure.axes[0], "restart") == [6]
+    assert marks(figure.axes[0], "restart") == [5]
     with_hidden = read_scalars(tmp_path, include_superseded=True)
     assert np.array_equal(pixels(figure), pixels(plot_scalars(with_hidden)))
 

@@ -95,7 +95,7 @@ def test_configs_from_the_folder_alone(tmp_path):
     assert list(frame)[5:] == ["config/opt/lr", "config/seed"]
     assert list(frame["config/seed"]) == [7, 7, 7, 7, 8]
     assert list(read_scalars(tmp_path, config=["opt"]).iloc[:4, -1]) == [1, 1, 2, 2]
-    with pytest.raises(ValueError, match="no run's config has 'lr'. They have 'opt/lr'"):
+    with pytest.raises(ValueError, match=r"no run's config has 'lr'\. They have 'opt/lr'"):
         read_scalars(tmp_path, config=["lr"])
 
 

@@ -27,12 +27,10 @@ LAYOUT = {"c": {"t": ["Multiline", ["a", "b"]], "m": ["Margin", ["a", "b", "c"]]
 # A method, its arguments and, if not both, which original takes them.
 CALLS = [
     ("add_scalar", ("a", 1)),
-    *(
-        ("add_scalar", ("a", value, 3))
-        for value in (np.float16(2), torch.tensor([2.0]), True, "1.5")
-    ),
+    *(("add_scalar", ("a", value, 3)) for value in (np.float16(2), torch.tensor([2.0]), True)),
     *(("add_scalar", ("a", 1.0, step)) for step in (1.5, np.int8(2), torch.tensor(2), -3)),
     ("add_scalar", ("a", [1.5], 1), 0),
+    ("add_scalar", ("a", "1.5", 1), 1),
     ("add_scalars", ("lines", {"x": 1, "y": np.float32(2)}, 4), 0),
     *(("add_histogram", ("h", v, 5)) for v in (RNG.normal(size=99), torch.arange(9), PIXELS > 0.5)),
     ("add_histogram", ("h", RNG.normal(size=100), 5, "auto", None, 4)),

@@ -1,5 +1,6 @@
 """Ray Train, with a trainer that needs no framework."""
 
+import copy
 import os
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
     SummaryWriter,
+    aggregate,
     log,
     log_histogram,
     log_image,
@@ -28,9 +30,13 @@ from tuning import run
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-def trainer(loop, storage, *callbacks, workers=2, max_failures=0):
+slow = pytest.mark.release
+
+
+def trainer(loop, storage, *callbacks, workers=2, max_failures=0, **options):
     return DataParallelTrainer(
         loop,
+        **options,
         scaling_config=ray.train.ScalingConfig(num_workers=workers),
         run_config=ray.train.RunConfig(
             name="run",
@@ -58,8 +64,12 @@ def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
             log_text("note", "hello", 3)
 
     callback = MultiStepTrainCallback(live_interval=0.5, reduce={"loss": "mean", "tokens/*": "sum"})
-    result = trainer(loop, tmp_path, callback, callback).fit()
+    twice = callback, callback, copy.deepcopy(callback)
+    result = trainer(loop, tmp_path, *twice, train_loop_config={"lr": 0.5, "api_key": "x"}).fit()
 
+    assert readers.hparams(folder / "rank_0") == {"lr": 0.5}
+    assert readers.statuses(folder / "rank_0") == ["success"]
+    assert set(read_scalars(result, config=True)["config/lr"]) == {0.5}
     assert curves(folder / "rank_0") == {"loss": [(0, 1)], "tokens/seen": [(0, 10)]}
     assert curves(folder / "rank_1") == {
         "loss": [(0, 3)],
@@ -76,6 +86,7 @@ def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
     wait_for(lambda: not mailboxes())
 
 
+@slow
 def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, capfd):
     logs = tmp_path / "logs"
 
@@ -107,13 +118,13 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
     def loop():
         rank = ray.train.get_context().get_world_rank()
         attempt = next(n for n in (1, 2, 3) if first_time(tmp_path / f"{rank}-{n}"))
+        aggregate("window", "sum", every=1000)
         for step in range(step_in(ray.train.get_checkpoint()) + 1, 61):
-            log("loss", attempt, step)
+            log("loss", attempt, None if step > 1 else 1)
+            log("window", 1, step)
             if step % 10 == 0:
-                saved = (
-                    checkpoint_at(tmp_path, step, ray.train.Checkpoint) if step % 20 == 0 else None
-                )
-                ray.train.report({"score": attempt}, checkpoint=saved)
+                saved = checkpoint_at(tmp_path, step, ray.train.Checkpoint)
+                ray.train.report({"score": attempt}, saved if step % 20 == 0 and rank else None)
             if step == {1: 35, 2: 55}.get(attempt):
                 (tmp_path / f"{rank}-{attempt}-done").touch()
                 wait_for(lambda: len(list(tmp_path.glob(f"*-{attempt}-done"))) == 2)
@@ -127,7 +138,8 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
         trainer(loop, tmp_path, callback, max_failures=1).fit()
     assert curves(folder / "rank_1")["loss"] == line(range(1, 56), lambda s: 1 if s <= 20 else 2)
 
-    trainer(loop, tmp_path, callback).fit()
+    result = trainer(loop, tmp_path, callback).fit()
+    assert list(read_scalars(result, keys="window")["value"]) == [20] * 6
     loss = line(range(1, 61), lambda step: (step + 19) // 20)
     score = line(range(1, 7), lambda report: (report + 1) // 2)
     assert_all_readers_show(folder / "rank_0", {"loss": loss, "ray/train/score": score})
@@ -136,6 +148,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
     assert "already holds" not in capfd.readouterr().err  # a resumed run belongs there
 
 
+@slow
 def test_storage_on_s3(tmp_path, s3):
     def loop():
         log("a", 1, 1)
@@ -145,7 +158,7 @@ def test_storage_on_s3(tmp_path, s3):
     assert list(read_scalars(result)["run"]) == ["rank_0"]
 
 
-@pytest.mark.parametrize("with_tune_callback", [True, False])
+@pytest.mark.parametrize("with_tune_callback", [True, pytest.param(False, marks=slow)])
 def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_callback):
     made_on_the_driver = MultiStepTrainCallback(reduce={"a": "sum"})
 
@@ -153,11 +166,14 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
         writer = SummaryWriter()
 
         def loop():
+            if not ray.train.get_checkpoint():
+                log("a", config["case"])
+                saved = checkpoint_at(tmp_path, 1, ray.train.Checkpoint)
+                ray.train.report({"score": config["case"]}, saved)
             if config["case"] == 2 and first_time(tmp_path / "failed"):
-                log("a", -1, 0)
+                log("a", -1, 5)
+                wait_for(ray.train.get_all_reported_checkpoints)
                 raise RuntimeError("on purpose")
-            log("a", config["case"], 0)
-            ray.train.report({"score": config["case"]})
             writer.add_scalar("a", config["case"], 1)
 
         storage = tmp_path / f"train-{config['case']}"
@@ -165,7 +181,7 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
         trainer(loop, storage, *callbacks, workers=1, max_failures=1).fit()
 
     callbacks = [MultiStepLoggerCallback()] * with_tune_callback
-    cases = [1, 2] if with_tune_callback else [1]
+    cases = [2] if with_tune_callback else [1]
     for case, folder in run(trial, tmp_path, cases=cases, callbacks=callbacks).items():
         assert curves(folder / "rank_0") == {"a": [(0, case), (1, case)]}
         assert curves(folder / "all_ranks") == {"a": [(0, case), (1, case)]}
@@ -194,6 +210,7 @@ def test_each_callback_in_the_wrong_library(tmp_path):
     assert rays_words in Path(__file__).parents[2].joinpath("docs/troubleshooting.md").read_text()
 
 
+@slow
 def test_rank0_holds_for_a_writer_that_came_from_a_tune_trial(tmp_path):
     def trial(config):
         writer = SummaryWriter()
@@ -201,3 +218,23 @@ def test_rank0_holds_for_a_writer_that_came_from_a_tune_trial(tmp_path):
         trainer(lambda: writer.add_scalar("a", 1, 1), tmp_path / "train", callback).fit()
 
     assert list(read_scalars(run(trial, tmp_path), keys="a")["run"]) == ["rank_0"]
+
+
+@slow
+def test_what_asynchronous_validation_returns_is_plotted_at_its_report(tmp_path):
+    def validate(checkpoint, config=None):
+        return {"accuracy": step_in(checkpoint)}
+
+    has_config = hasattr(ray.train, "ValidationConfig")  # or else it is Ray 2.50
+
+    def loop():
+        how = {"validation": True} if has_config else {"validate_fn": validate}
+        for step in (1, 2):
+            ray.train.report({"loss": 0})
+            saved = checkpoint_at(tmp_path, step, ray.train.Checkpoint)
+            ray.train.report({"loss": 0}, saved, **how)
+
+    options = {"validation_config": ray.train.ValidationConfig(fn=validate)} if has_config else {}
+    trainer(loop, tmp_path, MultiStepTrainCallback(), workers=1, **options).fit()
+    shown = curves(tmp_path / "run/tensorboard/validation", results=True)
+    assert shown == {"ray/train/accuracy": [(2, 1), (4, 2)]}

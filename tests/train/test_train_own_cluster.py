@@ -2,10 +2,13 @@
 
 import signal
 
+import pytest
+
 from helpers import run_script, start_script, wait_for
 from readers import curves
 
 
+@pytest.mark.release
 def test_train_v1_is_told_what_to_use(tmp_path, monkeypatch):
     source = """
         from pathlib import Path
@@ -40,6 +43,23 @@ def test_train_v1_is_told_what_to_use(tmp_path, monkeypatch):
     assert "RAY_TRAIN_V2_ENABLED=1" in (tmp_path / "error").read_text()
 
 
+@pytest.mark.release
+def test_local_mode_says_what_is_wrong(tmp_path):
+    source = """
+        import ray.train
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+        from ray_multistep_logger import MultiStepTrainCallback, log
+
+        DataParallelTrainer(
+            lambda: log("a", 0, 0),
+            scaling_config=ray.train.ScalingConfig(num_workers=0),
+            run_config=ray.train.RunConfig(callbacks=[MultiStepTrainCallback()]),
+        ).fit()
+    """
+    assert "local mode (num_workers=0) calls no callback" in run_script(tmp_path, source)
+
+
+@pytest.mark.release
 def test_ctrl_c_loses_nothing(tmp_path):
     source = """
         import time

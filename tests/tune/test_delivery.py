@@ -1,5 +1,6 @@
 """Nothing is lost, doubled or misfiled, wherever in a trial's life it was logged."""
 
+import asyncio
 import multiprocessing
 import pickle
 import threading
@@ -12,14 +13,18 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler
 
 import readers
-from helpers import line, mailboxes, save_warnings, wait_for
+from helpers import first_time, line, mailboxes, save_warnings, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     SummaryWriter,
+    aggregate,
     flush,
     log,
     log_series,
+    log_to,
     read_scalars,
+    set_step,
+    sub_run,
 )
 from readers import curves
 from tuning import run, staging_folder
@@ -54,7 +59,12 @@ def test_flush_sends_at_once_and_log_dir_takes_the_events(tmp_path):
         wait_for(lambda: curves(folder) == {"a": line([0])})
         tune.report({"score": 1})
 
-    folder = run(train, tmp_path / "storage", callbacks=no_live(log_dir=tmp_path / "logs"))
+    config = tune.RunConfig(
+        storage_path=str(tmp_path), callbacks=no_live(log_dir=tmp_path / "logs")
+    )
+    results = tune.Tuner(train, run_config=config).fit()
+    assert len(read_scalars(results, keys="a")) == len(read_scalars(results[0], keys="a")) == 1
+    folder = Path(results[0].path)
     assert readers.event_files(folder) == []
     assert curves(tmp_path / "logs" / folder.name, results=True)["ray/tune/score"] == [(1, 1)]
 
@@ -131,6 +141,7 @@ def counting_trainable(tmp_path):
 
     class Model(tune.Trainable):
         def setup(self, config):
+            aggregate("window", "sum", every=1000)
             log("a", config["case"], -1)
 
         def reset_config(self, config):
@@ -138,7 +149,9 @@ def counting_trainable(tmp_path):
             return True
 
         def step(self):
-            log("a", self.config["case"], self.iteration)
+            log("window", 1)
+            set_step(self.iteration)
+            log("a", self.config["case"])
             with open(tmp_path / f"ran-{self.config['case']}", "a") as record:
                 print(self.iteration, file=record)
             return {"score": -self.config["case"]}
@@ -176,6 +189,8 @@ def test_asha_stops_and_reused_actors(tmp_path):
     steps = assert_every_step_shows_once(tmp_path, folders)
     assert steps[0] == 8
     assert steps[5] < 8
+    for case, folder in folders.items():  # neither a step nor a window reaches the next trial
+        assert curves(folder)["window"] == [(steps[case] - 2, steps[case])]
 
 
 @pytest.mark.parametrize("reuse_actors", [False, True])
@@ -353,6 +368,7 @@ def test_summary_writers_from_the_driver_and_in_tasks_and_actors(tmp_path, monke
         train_writer.add_scalar("loss", 1, 1)
         val_writer.add_scalar("loss", 2, 2)
         own = SummaryWriter()
+        own.add_embedding(np.ones((2, 2)))
         own.add_scalars("lines", {"x": 5, "y": 6}, 5)
         ray.get(task.remote(own))
         helper = Helper.options(name="helper").remote()
@@ -361,12 +377,55 @@ def test_summary_writers_from_the_driver_and_in_tasks_and_actors(tmp_path, monke
 
     folder = run(train, tmp_path / "storage", callbacks=no_live())
     assert curves(folder / "train") == {"loss": [(1, 1)]}
+    assert "00000/default/tensors.tsv" in (folder / "projector_config.pbtxt").read_text()
+    assert (folder / "00000/default/tensors.tsv").exists()
     assert curves(folder / "val") == {"loss": [(2, 2)]}
     assert [curves(sub_run) for sub_run in folder.glob("task_*")] == [{"loss": [(3, 3)]}]
     assert curves(folder / "actor_helper") == {"loss": [(4, 4)]}
     assert curves(folder / "lines/x") == {"lines": [(5, 5)]}
     assert curves(folder / "lines/y") == {"lines": [(5, 6)]}
-    assert not (tmp_path / "logs").exists()
+    assert not list(tmp_path.glob("logs/*/*"))
+
+
+@pytest.mark.parametrize("where", ["trial", "log_to"])
+def test_a_sub_run_in_tasks_their_tasks_retries_and_actors(tmp_path, where):
+    @ray.remote(num_cpus=0)
+    def inner(evaluation, step):
+        with evaluation:
+            log("accuracy", step, step)
+
+    @ray.remote(num_cpus=0, max_retries=1, retry_exceptions=True)
+    def evaluate(evaluation, step):
+        with evaluation:
+            if step == 3 and first_time(tmp_path / "retried"):
+                log("accuracy", -1, step)
+                raise RuntimeError("on purpose")
+            log("accuracy", step, step)
+            if step == 0:
+                ray.get(inner.remote(evaluation, 6))
+
+    @ray.remote(num_cpus=0)
+    class Evaluator:
+        async def evaluate(self, evaluation, name, step):
+            with evaluation, sub_run(name):
+                await asyncio.sleep(0)
+                log("accuracy", step, step)
+
+    def train(config=None):
+        evaluation, actor = sub_run("evaluation"), Evaluator.remote()
+        for step in (5, 1, 3, 4, 0, 2):
+            ray.get(evaluate.remote(evaluation, step))
+        ray.get([actor.evaluate.remote(evaluation, name, 7) for name in "xy"])
+        ray.kill(actor)
+
+    if where == "trial":
+        folder = run(train, tmp_path, callbacks=no_live())
+    else:
+        with log_to(folder := tmp_path / "run"):
+            train()
+    readers.assert_all_readers_show(folder / "evaluation", {"accuracy": line(range(7))})
+    assert [curves(folder / "evaluation" / name) for name in "xy"] == [{"accuracy": line([7])}] * 2
+    wait_for(lambda: not mailboxes())
 
 
 def test_a_class_that_calls_its_own_methods_and_pickles_its_attributes(tmp_path):

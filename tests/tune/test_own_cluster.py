@@ -1,12 +1,16 @@
 """Runs whose driver or node is interrupted, each in a process and cluster of its own."""
 
 import contextlib
+import json
+import os
 import signal
 
 import psutil
+import pytest
 
 import readers
 from helpers import line, run_script, start_script, wait_for
+from ray_multistep_logger import read_scalars
 from readers import assert_all_readers_show, curves
 
 RESUMABLE = """
@@ -68,32 +72,105 @@ def first_attempt(tmp_path, live_interval):
                     process.kill()
 
 
-def test_restore_in_a_new_cluster_after_kill_9(tmp_path, monkeypatch):
-    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "1")
-    with first_attempt(tmp_path, live_interval=0.5) as (driver, folder):
+KILLED = """
+    import os, random, signal, sys, threading
+    from pathlib import Path
+    import ray
+    from ray import tune
+    from ray_multistep_logger import MultiStepLoggerCallback, log, log_series
 
-        def synced():
-            """Freeze the driver to look, so that it is not killed with a file half copied."""
-            driver.send_signal(signal.SIGSTOP)
-            files = [file for file in (tmp_path / "run").rglob("[!.]*") if file.is_file()]
-            if all(file.stat().st_size for file in files) and curves(folder).get("loss", [])[70:]:
-                return True
-            driver.send_signal(signal.SIGCONT)
-            return False
+    attempt, seed, storage, log_dir = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]
+    here = Path.cwd()
 
-        wait_for(lambda: curves(folder).get("loss", [])[70:] and synced())
-    [old_file] = readers.event_files(folder)
-    old_bytes = old_file.read_bytes()
+    class Model(tune.Trainable):
+        def setup(self, config):
+            self.history = []
+            log("loss", 0, -1)
 
-    run_script(tmp_path, RESUMABLE, 2)
-    assert_all_readers_show(
-        folder,
-        {
-            "loss": [(-1, 0), *line(range(80), lambda batch: 1 if batch < 40 else 2)],
-            "ray/tune/score": line(range(1, 9), lambda epoch: 1 if epoch <= 4 else 2),
-        },
-    )
-    assert readers.event_files(folder)[0].read_bytes() == old_bytes
+        def step(self):
+            log_series("loss", [attempt] * 2000)
+            self.history.append(attempt)
+            (here / f"history {attempt}").write_text(str(self.history))
+            return {"score": attempt, "done": self.history.count(2) == 3}
+
+        def save_checkpoint(self, directory):
+            return {"history": self.history}
+
+        def load_checkpoint(self, state):
+            self.history = state["history"]
+
+    class Killer(tune.Callback):
+        # It stops the driver at a seeded moment after Tune has begun to save its state.
+        def get_state(self):
+            self.saves = getattr(self, "saves", 0) + bool(getattr(self, "checkpoints", 0))
+            if attempt == 1 and self.saves == 3:
+                pause = random.Random(seed).uniform(0, 0.4)
+                threading.Timer(pause, os.kill, (os.getpid(), signal.SIGSTOP)).start()
+
+        def on_checkpoint(self, **info):
+            self.checkpoints = 1
+
+    ray.init(address="local", num_cpus=1, include_dashboard=False)
+    if attempt == 1:
+        config = tune.RunConfig(
+            name="run",
+            storage_path=storage,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
+            callbacks=[Killer(), MultiStepLoggerCallback(log_dir=log_dir or None)],
+        )
+        tune.Tuner(Model, run_config=config).fit()
+    else:
+        path, mark, query = storage.partition("?")
+        assert not tune.Tuner.restore(f"{path}/run{mark}{query}", Model).fit().errors
+"""
+slow = pytest.mark.release
+
+
+@pytest.mark.parametrize(
+    ("seed", "storage", "log_dir"),
+    [
+        (0, "disk", None),
+        pytest.param(1, "disk", None, marks=slow),
+        pytest.param(2, "disk", "s3", marks=slow),
+        pytest.param(3, "s3", None, marks=slow),
+        pytest.param(4, "s3", "disk", marks=slow),
+    ],
+)
+def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, storage, log_dir):
+    s3 = request.getfixturevalue("s3") if "s3" in (storage, log_dir) else None
+
+    def place(kind, name):
+        return s3.uri(name) if kind == "s3" else str(tmp_path / name) if kind else ""
+
+    def events():
+        kind, name = (log_dir, "logs") if log_dir else (storage, "storage/run")
+        root = s3.download(name, tmp_path / "copy") if kind == "s3" else tmp_path / name
+        return next(root.glob("Model_*"))
+
+    arguments = seed, place(storage, "storage"), place(log_dir, "logs")
+    environment = os.environ | {"TUNE_GLOBAL_CHECKPOINT_S": "1"}
+    with start_script(tmp_path, KILLED, 1, *arguments, env=environment) as driver:
+        process = psutil.Process(driver.pid)
+        try:
+            # Ray cuts its own files before it copies them, and cannot restore from that.
+            wait_for(lambda: process.status() == psutil.STATUS_STOPPED, timeout=120)
+            while not all(f.stat().st_size for f in tmp_path.glob("storage/run/*.[jp]*")):
+                process.resume()
+                process.suspend()
+        finally:
+            for member in [*process.children(recursive=True), process][::-1]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+    before = {file.name: file.read_bytes() for file in readers.event_files(events())}
+
+    assert "ray_multistep_logger:" not in run_script(tmp_path, KILLED, 2, *arguments)
+    history, folder = json.loads((tmp_path / "history 2").read_text()), events()
+    assert history[:2] == [1, 1]
+    loss = [(-1, 0), *line(range(2000 * len(history)), lambda step: history[step // 2000])]
+    frame = read_scalars(folder, keys="loss")
+    assert list(zip(frame["step"], frame["value"], strict=True)) == loss
+    assert list(read_scalars(folder, keys="ray/tune/score")["value"]) == history
+    assert all((folder / name).read_bytes() == data for name, data in before.items())
     assert readers.statuses(folder) == ["success"]
 
 
@@ -108,6 +185,7 @@ def test_ctrl_c_loses_nothing_and_gives_no_final_status(tmp_path):
     assert readers.statuses(folder) == []
 
 
+@slow
 def test_a_trial_whose_node_is_killed_goes_on_on_another(tmp_path):
     source = """
         import time
@@ -153,3 +231,24 @@ def test_a_trial_whose_node_is_killed_goes_on_on_another(tmp_path):
     [folder] = tmp_path.glob("run/train_*")
     assert_all_readers_show(folder, {"a": line(range(1, 21), lambda step: 1 if step <= 10 else 2)})
     assert len(readers.values(folder, "a")) == 25
+
+
+def test_a_writer_on_s3_stores_at_flush_and_at_exit_whatever_was_imported_first(tmp_path, s3):
+    source = """
+        import sys
+        import torch
+        from ray_multistep_logger import SummaryWriter, read_scalars
+
+        writer = SummaryWriter(sys.argv[1])
+        for step in range(200):
+            writer.add_scalar("a", step, step)
+            if step == 99:
+                writer.flush()
+                assert len(read_scalars(sys.argv[1])) == 100
+        writer.add_embedding(torch.ones(2, 2))
+    """
+    pytest.importorskip("torch")
+    assert run_script(tmp_path, source, s3.uri("logs")) == ""
+    copy = s3.download("logs", tmp_path / "copy")
+    assert curves(copy) == {"a": line(range(200))}
+    assert (copy / "00000/default/tensors.tsv").read_text() == "1.0\t1.0\n" * 2

@@ -1,15 +1,25 @@
 """After any restart, each key shows one value for each step in all three readers."""
 
+import json
 import os
 import re
 
+import numpy as np
 import pytest
 from ray import tune
 from ray.tune.schedulers import PopulationBasedTraining
 
 import readers
 from helpers import checkpoint_at, first_time, line, save_warnings, step_in, wait_for
-from ray_multistep_logger import MultiStepLoggerCallback, flush, log
+from ray_multistep_logger import (
+    MultiStepLoggerCallback,
+    aggregate,
+    flush,
+    log,
+    log_series,
+    read_scalars,
+    set_step,
+)
 from readers import assert_all_readers_show, curves
 from tuning import run, staging_folder
 
@@ -19,26 +29,31 @@ pytestmark = pytest.mark.usefixtures("cluster")
 def test_a_crash_between_checkpoints(tmp_path):
     def train(config):
         attempt = 1 if first_time(tmp_path / config["case"]) else 2
+        aggregate("loss", "mean")
+        log("accuracy", 0, 0)  # a baseline, on every start
         for step in range(step_in(tune.get_checkpoint()) + 1, 201):
-            log("loss", attempt, step)
+            set_step(step)
+            log("loss", attempt - 1)
+            log("loss", attempt + 1)
             if step % 25 == 0:
-                log("accuracy", attempt, step // 25)
+                log_series("accuracy", [attempt])
                 saved = checkpoint_at(tmp_path, step, tune.Checkpoint) if step == 100 else None
                 tune.report({"score": attempt}, checkpoint=saved)
             if step == 154 and attempt == 1:
                 if config["case"] == "raises":
                     raise RuntimeError("on purpose")
                 flush()
-                wait_for(lambda: len(curves(staging_folder())["loss"]) == 154)
+                wait_for(lambda: len(curves(staging_folder())["loss"]) == 153)
                 os._exit(1)
 
-    for folder in run(train, tmp_path, cases=["raises", "is killed"], max_failures=1).values():
+    for case, folder in run(train, tmp_path, cases=["raises", "is killed"], max_failures=1).items():
         by_epoch = line(range(1, 9), lambda epoch: 1 if epoch <= 4 else 2)
         by_batch = line(range(1, 201), lambda step: 1 if step <= 100 else 2)
         assert_all_readers_show(
-            folder, {"loss": by_batch, "accuracy": by_epoch, "ray/tune/score": by_epoch}
+            folder, {"loss": by_batch, "accuracy": [(0, 0), *by_epoch], "ray/tune/score": by_epoch}
         )
-        assert len(readers.values(folder, "loss")) == 254  # the abandoned points stay on disk
+        everything = read_scalars(folder, keys="loss", include_superseded=True)
+        assert len(everything) == (254 if case == "raises" else 253)  # abandoned points stay
         assert len(readers.event_files(folder)) == 1
         assert readers.statuses(folder) == ["success"]
 
@@ -76,17 +91,21 @@ def test_a_baseline_from_setup_wipes_no_history(tmp_path):
 
 def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
     class Model(tune.Trainable):
+        history = ()
+
         def step(self):
             for batch in range(self.iteration * 10, self.iteration * 10 + 10):
-                log("loss", batch, batch)
+                log("loss", batch)
             log("epoch", self.iteration, self.iteration)
+            self.history += ((self.trial_id, np.float32(self.config["lr"]).item()),)
+            (tmp_path / self.trial_id).write_text(json.dumps(self.history))
             return {"score": self.config["case"] * (self.iteration + 1), "one": 1}
 
         def save_checkpoint(self, directory):
-            return {"saved": True}
+            return {"history": self.history}
 
         def load_checkpoint(self, state):
-            pass
+            self.history = state["history"]
 
         def reset_config(self, config):
             return True
@@ -137,6 +156,11 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
                 "ray/tune/one": line(reported, lambda _: 1),
             },
         )
+        history = json.loads((tmp_path / trial.trial_id).read_text())
+        lineage = dict(list(read_scalars(trial.path, lineage=True).groupby("key")))
+        assert list(lineage["loss"]["value"]) == list(range(10 * len(history)))
+        schedule = lineage["ray/tune/config/lr"][["logged_by", "value"]]
+        assert schedule.to_numpy().tolist() == history
         [donor] = [other.trial_id for other in analysis.trials if other is not trial]
         for _, note in readers.texts(trial.path, "ray/tune/pbt_exploit"):
             assert re.search(rf"trial {donor} at its iteration \d+\.\nNew config:\n  lr: ", note)
@@ -144,6 +168,11 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
             assert "hunter2" not in note
             notes.append(note)
     assert len(notes) == scheduler._num_perturbations
+    both = read_scalars(analysis, keys="epoch", lineage=True, config=["unchanged"])
+    assert (
+        set(both["run"]) == {trial.trial_id for trial in analysis.trials} >= set(both["logged_by"])
+    )
+    assert set(both["config/unchanged"]) == {1}
 
 
 def test_the_setup_of_an_actor_that_tune_never_uses_wipes_nothing(tmp_path):

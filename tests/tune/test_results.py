@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -139,10 +140,15 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     assert len(pickle.dumps(kept)) < 10_000
     assert not [o for o in gc.get_objects() if type(o) is Carrier and o.batches]
     for file in (tmp_path / "storage").rglob("*"):
-        if file.is_file() and "tfevents" not in file.name:
+        if file.is_file() and "multistep" not in str(file.relative_to(tmp_path)):
             assert file.stat().st_size < 100_000, file
-            assert b"a_key_of_ours" not in file.read_bytes(), file
-            assert file.name == "tuner.pkl" or b"multistep" not in file.read_bytes(), file
+            content = file.read_bytes()
+            # Tune's state has pickles in it, as hexadecimal text.
+            content += b"".join(
+                map(bytes.fromhex, re.findall(r"\b(?:[0-9a-f]{2}){20,}\b", str(content)))
+            )
+            assert b"a_key_of_ours" not in content, file
+            assert file.name == "tuner.pkl" or b"multistep" not in content, file
     assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
     frame = read_scalars(grid, keys="a_key_of_ours")

@@ -1,0 +1,108 @@
+"""The Lightning logger, with no cluster."""
+
+import importlib
+from dataclasses import dataclass, field
+
+import lightning
+import pytest
+import torch
+
+import readers
+from ray_multistep_logger import log_to, read_scalars
+from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
+from readers import curves, steps
+
+DATA = torch.utils.data.DataLoader(torch.ones(3, 1))
+QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 1}
+
+
+def model_for(pl):
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            self.log("loss", loss := self.linear(batch).sum())
+            return loss
+
+        def validation_step(self, batch):
+            self.log("val", self.linear(batch).sum(), on_step=True, on_epoch=True)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+        def train_dataloader(self):
+            return DATA
+
+        val_dataloader = train_dataloader
+
+    return Model
+
+
+Model = model_for(lightning.pytorch)
+
+
+def trainer(folder, epochs=1, **options):
+    options = {"logger": MultiStepLightningLogger()} | QUIET | options
+    return lightning.Trainer(default_root_dir=folder, max_epochs=epochs, **options)
+
+
+def test_later_loggers_hide_nothing(tmp_path, warned):
+    with log_to(tmp_path / "run"):
+        trainer(tmp_path).fit(Model())
+        trainer(tmp_path).validate(Model())
+        trainer(tmp_path, logger=MultiStepLightningLogger("fold 2")).fit(Model())
+    frame = read_scalars(tmp_path / "run", keys="val_step")
+    assert frame.groupby("run").size().to_dict() == {".": 3, "fold 2": 3, "version_1": 3}
+    assert list(tmp_path.glob("checkpoints/*.ckpt"))
+    assert warned() == []
+
+
+def test_a_resume_hides_no_validation_step(tmp_path):
+    for epochs in (2, 4):
+        with log_to(tmp_path / "run"):
+            saved = next(tmp_path.glob("checkpoints/*"), None)
+            trainer(tmp_path, epochs).fit(Model(), ckpt_path=saved)
+    shown = curves(tmp_path / "run")
+    assert steps(shown["val_step"]) == steps(shown["loss"]) == list(range(12))
+    assert steps(shown["val_epoch"]) == [2, 5, 8, 11]
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_the_cli_and_a_profiler_under_both_names(tmp_path, monkeypatch, package):
+    pl, cli = importlib.import_module(package), importlib.import_module(f"{package}.cli")
+    arguments = [
+        "fit",
+        f"--trainer.logger={MultiStepLightningLogger.__module__}.MultiStepLightningLogger",
+        f"--trainer.logger.save_dir={tmp_path}",
+        "--trainer.max_epochs=1",
+    ]
+    defaults = QUIET | {"profiler": pl.profilers.SimpleProfiler(filename="profile")}
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    with log_to(tmp_path / "run"):
+        cli.LightningCLI(
+            model_for(pl), args=arguments, trainer_defaults=defaults, seed_everything_default=False
+        )
+    assert steps(curves(tmp_path / "run")["loss"]) == [0, 1, 2]
+    assert {"config.yaml", "fit-profile.txt", "checkpoints"} < {f.name for f in tmp_path.iterdir()}
+
+
+@dataclass
+class Optimizer:
+    lr: float = 0.5
+
+
+@dataclass
+class Config:
+    optimizer: Optimizer = field(default_factory=Optimizer)
+
+
+def test_hyperparameters_with_metrics_and_fabrics_counted_steps(tmp_path):
+    with log_to(tmp_path):
+        fabric = lightning.Fabric(loggers=MultiStepLightningLogger())
+        fabric.logger.log_hyperparams(Config(), {"hp/final": 0.5})
+        for _ in range(3):
+            fabric.log("a", 1)
+    assert readers.hparams(tmp_path) == {"optimizer/lr": 0.5}
+    assert curves(tmp_path) == {"hp/final": [(0, 0.5)], "a": [(0, 1), (1, 1), (2, 1)]}
