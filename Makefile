@@ -1,6 +1,7 @@
 PYTHON ?= python3
 EXTRAS = media,plot,mlflow,wandb,lightning,transformers,sb3,rllib
-OLDEST_RAY = 2.50.0
+# The lowest versions that pyproject.toml declares, for the package itself and for plots.
+OLDEST = $(shell sed -n '/^dependencies/,/^]/p; /^plot =/p' pyproject.toml | grep -o '"[^"]*"' | tr '>' '=')
 
 # Few of the frameworks' modules are ever imported, so those are compiled on first use.
 INSTALL = pip install --quiet --no-compile
@@ -31,7 +32,7 @@ picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
 
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest tests/tune tests/train --numprocesses 2 --dist worksteal
+	.venv-oldest/bin/pytest tests/quick tests/tune tests/train --numprocesses 2 --dist worksteal
 
 test-release: .venv/.dev
 	.venv/bin/pytest -m release --numprocesses 2 --dist worksteal
@@ -50,5 +51,5 @@ test-release: .venv/.dev
 	touch $@
 
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip
-	.venv-oldest/bin/$(INSTALL) --editable . "ray==$(OLDEST_RAY)" --group core-tests
+	.venv-oldest/bin/$(INSTALL) --editable ".[media,lightning]" $(OLDEST) --group core-tests
 	touch $@

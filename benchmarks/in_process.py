@@ -1,19 +1,14 @@
-"""CPU time of logging, writing and reading, with no cluster."""
+"""CPU time of writing, and of the driver's and the controller's work, with no cluster."""
 
-import pickle
 import tempfile
 import time
-import tracemalloc
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tensorboardX
-from tbparse import SummaryReader
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from measure import Row, cpu_microseconds, medians
+from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     log,
@@ -22,66 +17,22 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._batch import POINT, SCALAR
-from ray_multistep_logger._delivery.mailbox import Address
-from ray_multistep_logger._delivery.sender import Sender
-from ray_multistep_logger._recording import router
+from ray_multistep_logger._backends.tracker import RunInfo
+from ray_multistep_logger._batch import POINT, POINTS, SCALAR
 from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._runs.run import Checkpoint
 from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._train.reduce import Reducer
 from ray_multistep_logger._trouble import Trouble
-from ray_multistep_logger._tune import carrier
+from stores import Unreliable
 from tuning import make_trials
 
-KEY = "train/loss"
+RUN = RunInfo("id", "run", None, None)
 
 
 def in_a_folder(work, per=1):
     with tempfile.TemporaryDirectory() as folder:
         return cpu_microseconds(partial(work, folder), per)
-
-
-@contextmanager
-def in_a_trial():
-    """The worker's side alone."""
-    sender = Sender(Address("none", "run", 1, None))
-    router.set_run(sender.recorder)
-    yield sender
-    sender.recorder.abandon()
-    router.set_run(router.OUTSIDE)
-
-
-def logging_rows(points=200_000):
-    def calls(function):
-        for step in range(points):
-            function(KEY, 0.5, step)
-
-    def ours():
-        with in_a_trial():
-            return cpu_microseconds(partial(calls, log), points)
-
-    def bare():
-        rows = []
-
-        def append(key, value, step):
-            rows.append((key, value, step, time.time()))
-
-        return cpu_microseconds(partial(calls, append), points)
-
-    yield Row(
-        "log() of a float", "appending a tuple", *medians(ours, bare, rounds=15), "us", None, 2
-    )
-
-    result = {}
-    with in_a_trial() as sender:
-        tracemalloc.start()
-        calls(log)
-        buffered = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        carrier.load(result, sender.ride())
-    yield Row("A point in the buffer", "the limit", buffered / points, 32, "B", None, 1)
-    yield Row(
-        "A point in the result", "the limit", len(pickle.dumps(result)) / points, 32, "B", None, 1
-    )
 
 
 def by_tensorboardx(keys, steps):
@@ -107,7 +58,7 @@ def by_our_writer(keys, steps, batches=20):
 
     def work(folder):
         outputs = Outputs(Location(folder), Trouble())
-        run = outputs.open(Location(folder))
+        run = outputs.open(RUN).journal
         for columns in made:
             run.write(columns, "sender", 1)
         outputs.close()
@@ -134,19 +85,6 @@ def writing_rows():
     yield Row("Writing 1,000 keys of one point", "tensorboardX", *times, "us", 25)
     times = medians(partial(in_a_folder, series_to_file(10**6), 10**6), peer)
     yield Row("log_series of 1,000,000, to the file", "tensorboardX", *times, "us", 400)
-
-
-def reading_rows(points=10**6):
-    with tempfile.TemporaryDirectory() as folder:
-        series_to_file(points)(folder)
-
-        def accumulate():
-            assert len(EventAccumulator(folder, {"scalars": 0}).Reload().Scalars(KEY)) == points
-
-        readers = partial(read_scalars, folder), lambda: SummaryReader(folder).scalars, accumulate
-        ours, *peers = medians(*(partial(cpu_microseconds, r, points) for r in readers), rounds=3)
-    for name, theirs in zip(["tbparse", "EventAccumulator"], peers, strict=True):
-        yield Row("read_scalars of 1,000,000", name, ours, theirs, "us", 6)
 
 
 def many_points(points, folder):
@@ -184,7 +122,78 @@ def many_trials(count):
         return sum(parts) / 1000, parts[1] / (5 * count)
 
 
+def reduce(points, each):
+    steps = np.arange(points) // each
+    data = b"".join(POINT.pack(0, step, 1) for step in steps.tolist())
+    reducer = Reducer({KEY: "mean"}, 2, Trouble())
+
+    def work():
+        for rank in range(2):
+            for at in range(0, len(data), 200_000):
+                reducer.add(rank, [("", KEY, SCALAR, data[at : at + 200_000])])
+                reducer.combine()
+
+    return cpu_microseconds(work, 1000)
+
+
+def finding_a_mark(points):
+    """Give a function that times a new process's resume from the last of 100 checkpoints."""
+    folder = tempfile.TemporaryDirectory()
+    outputs = Outputs(Location(folder.name), Trouble())
+    run, array = outputs.open(RUN), np.zeros(points // 100, POINTS)
+    for number in range(100):
+        array["step"] = np.arange(len(array)) + number * len(array)
+        run.journal.write([("", KEY, SCALAR, array.tobytes())], "sender", 1)
+        run.shelf.put(str(number), run.journal.mark())
+    outputs.close()
+
+    def find():
+        outputs = Outputs(Location(folder.name), Trouble())
+        run, started = outputs.open(RUN), time.perf_counter()
+        assert run.start(Checkpoint(run.shelf, "99"))["steps"][""][KEY] == points - 1
+        took = time.perf_counter() - started
+        outputs.close()
+        return took * 1000
+
+    return find
+
+
+def storage_rows():
+    store = Unreliable(objects=True, delay=0.1)
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Outputs(store.at(folder), Trouble())
+        journal = outputs.open(RUN).journal
+        for second in range(45):
+            point = POINT.pack(0, second, 0)
+            journal.write([(str(run), KEY, SCALAR, point) for run in range(150)], "sender", 1)
+            time.sleep(1)
+        started = time.perf_counter()
+        outputs.close()
+        took = time.perf_counter() - started
+        assert len(read_scalars(folder)) == 45 * 150
+    yield Row("Closing 150 runs, 0.1 s a request", "the limit", took, 10, "s", None, 1)
+
+    for name, store in [("a disk", Unreliable()), ("an object store", Unreliable(objects=True))]:
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Outputs(store.at(folder), Trouble())
+            journal, array = outputs.open(RUN).journal, np.zeros(10_000, POINTS)
+            for number in range(1000):
+                array["step"] = np.arange(10_000) + number * 10_000
+                journal.write([("", KEY, SCALAR, array.tobytes())], "sender", 1)
+                if number % 10 == 0:
+                    outputs.sync()
+            outputs.close()
+            sizes = store.written, sum(file.stat().st_size for file in Path(folder).iterdir())
+        work = f"Bytes written to {name}: 10,000,000 points, 100 syncs"
+        yield Row(work, "its files", *(size / 2**20 for size in sizes), "MiB", None, 1.1)
+
+
 def scaling_rows():
+    for what, each in [("growing steps", 1), ("4 points to a step", 4)]:
+        times = medians(partial(reduce, 400_000, each), partial(reduce, 40_000, each))
+        yield Row(f"reduce of 400,000, {what}", "ours, 40,000", *times, "ms", None, 12)
+    times = medians(finding_a_mark(10**7), finding_a_mark(10**6), rounds=25)
+    yield Row("Finding a mark: 10,000,000 points", "ours, 1,000,000", *times, "ms", None, 1.5)
     for what, work, usual in [("points", many_points, 200_000), ("keys", many_keys, 1000)]:
         sizes = (partial(in_a_folder, partial(work, size), 1000) for size in (10 * usual, usual))
         yield Row(f"{10 * usual:,} {what}", f"ours, {usual:,}", *medians(*sizes), "ms", None, 12)

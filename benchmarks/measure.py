@@ -5,6 +5,8 @@ import statistics
 import time
 from typing import NamedTuple
 
+KEY = "train/loss"
+
 
 class Row(NamedTuple):
     work: str

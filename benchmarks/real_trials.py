@@ -11,31 +11,41 @@ import psutil
 import ray
 from ray import tune
 
-from measure import Row, medians
-from ray_multistep_logger import MultiStepLoggerCallback, log, read_scalars
+from measure import KEY, Row, medians
+from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter, log, read_scalars
 
-KEY = "train/loss"
+
+def make_value(kind):
+    if kind == "tensors":
+        import torch
+
+        return torch.tensor(0.5)
+    return np.float32(0.5) if kind == "numpy values" else 0.5
+
+
+def loop(config, add):
+    size, value = config["per_result"], make_value(config.get("values"))
+    add("warm-up", value, 0)
+    tune.report({"score": 0})
+    for result in range(config["results"]):
+        for step in range(result * size, (result + 1) * size):
+            add("train/loss", value, step)
+        tune.report({"score": result})
 
 
 def with_log(config):
-    size = config["per_result"]
-    tune.report({"score": 0})
-    for result in range(config["results"]):
-        for step in range(result * size, (result + 1) * size):
-            log(KEY, 0.5, step)
-        tune.report({"score": result})
+    loop(config, log)
+
+
+def with_our_writer(config):
+    loop(config, SummaryWriter().add_scalar)
 
 
 def with_a_writer(config):
-    from tensorboardX import SummaryWriter
+    import tensorboardX
 
-    size, writer = config["per_result"], SummaryWriter("events")
-    tune.report({"score": 0})
-    for result in range(config["results"]):
-        for step in range(result * size, (result + 1) * size):
-            writer.add_scalar(KEY, 0.5, step)
-        tune.report({"score": result})
-    writer.close()
+    with tensorboardX.SummaryWriter("events") as writer:
+        loop(config, writer.add_scalar)
 
 
 def with_reports(config):
@@ -45,7 +55,7 @@ def with_reports(config):
 
 
 class Clock(tune.Callback):
-    """Comes after the logger, so its time includes the writing."""
+    """Comes after the logger, so its time includes that of the logger's hook."""
 
     def __init__(self):
         self.times = []
@@ -54,11 +64,11 @@ class Clock(tune.Callback):
         self.times.append(time.perf_counter())
 
 
-def microseconds_a_point(trainable, results, per_result, *extra):
+def microseconds_a_point(trainable, results, per_result, *extra, values=None):
     """From the first result, which carries nothing, to the last."""
     clock = Clock()
-    ours = [MultiStepLoggerCallback()] if trainable is with_log else []
-    config = {"results": results, "per_result": per_result}
+    ours = [MultiStepLoggerCallback()] if trainable in (with_log, with_our_writer) else []
+    config = {"results": results, "per_result": per_result, "values": values}
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [*ours, clock, *extra]
         tune.run(trainable, config=config, storage_path=folder, callbacks=callbacks, verbose=0)
@@ -80,13 +90,24 @@ def speed_rows():
         partial(microseconds_a_point, with_log, 1000, 1),
         partial(microseconds_a_point, with_reports, 1000, 1),
     )
-    ray.shutdown()
     work = "A trial: 1,000,000 points, 100 results"
-    yield Row(work, "a tensorboardX writer in the worker", ours, writer, "us", 100)
+    yield Row(work, "a tensorboardX writer in the worker", ours, writer, "us", 150)
     yield Row(work, "a tune.report for each point", ours, reports, "us", 2000)
     yield Row(
         "A trial: one point for each result", "Ray's logger", one_each, reports, "us", None, 1
     )
+    for name, trainable, goal in [
+        ("numpy values", with_log, 100),
+        ("tensors", with_log, 100),
+        ("floats, through our writer", with_our_writer, 60),
+    ]:
+        times = medians(
+            partial(microseconds_a_point, trainable, 100, 10_000, values=name),
+            partial(microseconds_a_point, with_a_writer, 3, 10_000, values=name),
+            rounds=3,
+        )
+        yield Row(f"That trial on {name}", "tensorboardX, on the same", *times, "us", goal)
+    ray.shutdown()
 
 
 def memory_rows():

@@ -12,16 +12,24 @@ def main(names):
     from offline import stay_on_loopback
 
     stay_on_loopback()
+    import calls
     import in_process
+    import reading
     import real_trials
+    import wiring
 
     groups = {
         "trials": real_trials.speed_rows,
-        "logging": in_process.logging_rows,
+        "logging": calls.call_rows,
         "writing": in_process.writing_rows,
-        "reading": in_process.reading_rows,
+        "reading": reading.reading_rows,
         "scaling": in_process.scaling_rows,
+        "storage": in_process.storage_rows,
         "memory": real_trials.memory_rows,
+        "checkpoints": wiring.checkpoint_rows,
+        "tasks": wiring.task_rows,
+        "trackers": wiring.tracker_rows,
+        "adoption": calls.adoption_rows,
     }
     if unknown := set(names) - set(groups):
         sys.exit(f"no group {', '.join(unknown)}; there are {', '.join(groups)}")

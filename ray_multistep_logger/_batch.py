@@ -56,8 +56,8 @@ RELAYED = "relayed"
 """A list of entries from a Train run's journal, for the Tune trial around it."""
 CONTROL = frozenset((MARK, STATE, SHARED, RELAYED))
 
-UNCOUNTED = -(2**63) + 2**48
-"""A sender that cannot know a key's last step counts on from here, and the journal renumbers."""
+UNCOUNTED = range(-(2**63) + 2**48, -(2**63) + 2**49)
+"""A sender that cannot know a key's last step counts in here, and the journal renumbers."""
 
 Resume = dict[str, Any]
 """For a sender that resumes: "steps" and "states" by sub-run, and "guessed" if it had no mark."""

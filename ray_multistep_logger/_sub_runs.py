@@ -9,7 +9,7 @@ from ._batch import join, to_folders
 from ._delivery.mailbox import Address
 from ._delivery.sender import Sender
 from ._recording import checks, router
-from ._recording.recorder import Recorder
+from ._recording.recorder import FORKED, Recorder
 from ._recording.router import Entered
 from ._recording.scope import Scope
 from ._recording.windows import Rules
@@ -104,7 +104,7 @@ class SubRun:
         recorder = scope.recorder
         if recorder.is_guest:
             return self._address not in (None, recorder.address())
-        return recorder is router.OUTSIDE
+        return not (recorder.is_open or recorder is router.MUTED or recorder.reason == FORKED)
 
 
 def _join(address: Address, rules: Rules) -> Sender:

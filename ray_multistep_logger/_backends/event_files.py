@@ -109,7 +109,7 @@ def _encode(entries: Iterable[Entry]) -> Iterator[tuple[Records, int]]:
 
 def _add_to(file: Location, text: bytes) -> None:
     if text not in (earlier := file.read()):
-        file.put(earlier + text)
+        file.append(text) if earlier and file.remote is None else file.put(earlier + text)
 
 
 def _rewind_block(records: list[bytes]) -> bytes:

@@ -42,7 +42,6 @@ from .strays import Strays
 _REPLACED = "came late from an attempt that had been replaced"
 _TOO_LATE = "came to a sub-run too late to be put in order"
 _SURELY_FINITE = bytes(set(range(256)) - {0x7F, 0xFF})  # as the last byte of a float32
-_UNCOUNTED_END = UNCOUNTED + 2**48
 
 
 class Journal:
@@ -181,7 +180,7 @@ class Journal:
     def _renumber(self, sub_run: str, key: str, points: Points) -> Points:
         """Give the steps that a guest has counted their place after the curve's last."""
         steps = steps_of(points)
-        counted = (steps > UNCOUNTED) & (steps < _UNCOUNTED_END)
+        counted = (steps > UNCOUNTED.start) & (steps < UNCOUNTED.stop)
         if not counted.any():
             return points
         last = self._curves.get(sub_run, _NONE).get(key) or self._inherited.get(sub_run, _NONE).get(

@@ -53,12 +53,10 @@ def _starts(frame: pd.DataFrame) -> NDArray[np.intp]:
 def draw_line(axes: Any, lines: list[Line], colour: Any, smoothing: float, *, crowd: int) -> Any:
     [line] = lines
     x, low, mean, high = _columns(line)
-    faint = 1 / max(1, crowd / 5) ** 0.5
     if len(x) < len(line.x):
-        # The band's own outline draws a spike that is narrower than a pixel.
-        axes.fill_between(x, low, high, color=colour, alpha=0.35 * faint, linewidth=0.7)
+        _band(axes, x, low, high, colour, 0.25)
     elif smoothing:
-        axes.plot(x, mean, color=colour, alpha=0.35 * faint, linewidth=0.7)
+        axes.plot(x, mean, color=colour, alpha=0.35, linewidth=0.7)
     _mark(axes, line, colour)
     return _plot(axes, x, _smooth(mean, smoothing ** (len(line.x) / len(x))), colour, crowd)
 
@@ -68,16 +66,24 @@ def draw_group(axes: Any, lines: list[Line], colour: Any, smoothing: float, *, c
     curves = [_columns(line) for line in lines]
     grid = np.unique(np.concatenate([x for x, *_ in curves]))
     grid = grid[np.unique(np.linspace(0, len(grid) - 1, _limits.PLOT_COLUMNS).round().astype(int))]
-    rows = []
+    rows, lowest, highest = [], np.full(len(grid), np.nan), np.full(len(grid), np.nan)
     for line, (x, low, mean, high) in zip(lines, curves, strict=True):
         smooth = _smooth(mean, smoothing ** (len(line.x) / len(x)))
         rows.append(np.interp(grid, x, smooth, left=np.nan, right=np.nan))
-        axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0.5)
+        np.fmin.at(lowest, places := np.searchsorted(grid, x), low)
+        np.fmax.at(highest, places, high)
         _mark(axes, line, colour)
+    _band(axes, grid, lowest, highest, colour, 0.08)
     table = pd.DataFrame(rows)
     middle, spread = table.mean().to_numpy(), table.std().fillna(0).to_numpy()
     axes.fill_between(grid, middle - spread, middle + spread, color=colour, alpha=0.3, linewidth=0)
     return _plot(axes, grid, middle, colour, crowd)
+
+
+def _band(axes: Any, x: Any, low: Floats, high: Floats, colour: Any, alpha: float) -> None:
+    """Its outline draws a spike that is narrower than a pixel."""
+    fill, outline = (*colour[:3], alpha), (*colour[:3], alpha + 0.25)
+    axes.fill_between(x, low, high, facecolor=fill, edgecolor=outline, linewidth=0.7)
 
 
 def _columns(line: Line) -> tuple[Any, Floats, Floats, Floats]:

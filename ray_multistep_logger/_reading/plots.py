@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import os
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -146,6 +148,13 @@ def _labels(lines: list[Line], group_by: str | None) -> dict[Any, str]:
     if group_by:
         names.sort(key=lambda value: (1, value) if isinstance(value, str) else (0, value))
         return {name: f"{group_by} = {name}" for name in names}
+    if len(names) > _NAMED_RUNS:  # Ray's long names are then cut to what tells them apart
+        start = os.path.commonprefix(names).rfind("_") + 1  # noqa: RUF071 (names, not paths)
+        cut = [re.sub(r"_\d{4}(-\d\d){2}_\d\d(-\d\d){2}", "", name[start:]) for name in names]
+        if len(set(cut)) == len(names):
+            return {
+                name: "\u2026" * bool(start) + _short(c) for name, c in zip(names, cut, strict=True)
+            }
     return {name: _short(name) for name in names}
 
 

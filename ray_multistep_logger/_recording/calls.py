@@ -186,6 +186,8 @@ def aggregate(
             "aggregate was called outside any run, so it only applies to a SummaryWriter that is "
             "used outside one too. Call it in the training function, or in the `log_to` block.",
         )
+    elif recorder.refuses():
+        return
     recorder.aggregate(patterns, rule)
 
 

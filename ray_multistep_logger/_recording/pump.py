@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from .. import _limits
 from .._trouble import warn_once
 
 Job = Callable[[], object]
@@ -28,7 +29,14 @@ class Pump:
         done = threading.Lock()
         done.acquire()
         self._jobs.put((job, done))
-        return in_our_thread() or done.acquire(timeout=patience)
+        deadline = time.monotonic() + patience
+        # Another thread may have stopped the pump just before, and then no job is done any more.
+        while not in_our_thread() and self._thread.is_alive():
+            if done.acquire(timeout=min(patience, _limits.TICK)):
+                break
+            if time.monotonic() >= deadline:
+                return False
+        return True
 
     def stop(self, last_job: Job) -> None:
         self.call(last_job, 0)

@@ -113,7 +113,7 @@ class Scope:
             self.recorder.after_call([], len(data) + _limits.OVERHEAD)
 
     def _claim(self, keys: Any, kind: str) -> list[Track]:
-        floor = UNCOUNTED if self.recorder.is_guest else None
+        floor = UNCOUNTED.start if self.recorder.is_guest else None
         return self.recorder.buffer.claim(self.sub_run, keys, kind, self.floors, floor)
 
     def _taker(self, track: Track) -> Track:

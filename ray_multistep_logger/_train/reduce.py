@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINTS, SCALAR, Column
+from .._batch import POINTS, SCALAR, STEP, UNCOUNTED, Column
 from .._patterns import choose, matches
 from .._trouble import Trouble, warn
 
@@ -80,7 +80,11 @@ class Reducer:
 
     def add(self, rank: int, columns: list[Column]) -> None:
         for sub_run, key, kind, data in columns:
-            if kind == SCALAR and self._operation(key):
+            if (
+                kind == SCALAR
+                and self._operation(key)
+                and STEP.unpack_from(data)[0] not in UNCOUNTED
+            ):
                 name = (sub_run, key)
                 if name not in self._waiting:
                     self._waiting[name] = [_Queue() for _ in range(self._ranks)]

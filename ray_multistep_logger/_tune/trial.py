@@ -113,10 +113,7 @@ class _Link:
 
     def start(self, greeting: dict[str, Any]) -> None:
         address = Address(*(greeting[field] for field in Address._fields))
-        rules = self._sender.recorder.rules if self._sender else Rules()
-        if self._from_setup is None:
-            self._from_setup = Rules()
-            self._from_setup.given |= {} if self._is_function else rules.given
+        rules = self._keep_rules()
         if self._sender and not greeting["resumes"]:
             self._sender.redirect(address)
             self._phase = _Phase.STARTED
@@ -126,6 +123,12 @@ class _Link:
         recorder = self._open(_Phase.STARTED, address, rules)
         if resume := greeting.get("resume"):
             recorder.resume(resume)
+
+    def _keep_rules(self) -> Rules:
+        """Give the trial's rules. The first time, those are what `setup()` has made."""
+        rules = self._sender.recorder.rules if self._sender else Rules()
+        self._from_setup = self._from_setup or Rules(rules)
+        return rules
 
     def _open(self, phase: _Phase, address: Address, rules: Rules, eager: int = 0) -> Recorder:
         self._phase, self._sender = phase, Sender(address, rules=rules, eager=eager)
@@ -200,6 +203,7 @@ class _Link:
         # A function's reset lets the old trial's thread finish. A class's sets up the new trial.
         if self._is_function and not original(new_config):
             return False
+        self._keep_rules()
         self._end()
         self.prepare()
         return self._is_function or original(new_config)

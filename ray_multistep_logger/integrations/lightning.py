@@ -56,7 +56,7 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
     _name = ""
     _save_dir: str | None = None
     _trainer: Any = None  # a weak reference
-    _validation_offset: int | None = None
+    _offsets: dict[str, int]
 
     def __init__(
         self, name: str | None = None, save_dir: str | os.PathLike[str] | None = None
@@ -97,7 +97,7 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """It is called as a Trainer starts, which nothing else tells a logger of."""
         trainer = getattr(model, "_trainer", None)
-        self._trainer, self._validation_offset = trainer and weakref.ref(trainer), None
+        self._trainer, self._offsets = trainer and weakref.ref(trainer), {}
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if rank_zero_only.rank:
@@ -106,7 +106,7 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
             self._scope().scalars(checks.to_scalars(metrics), None, time.time())
         else:
             step = checks.to_step("step", step)
-            step += self._offset(step) if "epoch" not in metrics else 0
+            step += self._offset(next(iter(metrics), "")) if "epoch" not in metrics else 0
             self._scope().scalars(self._scalars.new(metrics, step), step, time.time())
 
     def log_hyperparams(
@@ -132,15 +132,29 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
             else (target and target.in_run()) or router.scope()
         )
 
-    def _offset(self, step: int) -> int:
-        """Lightning counts validation batches from 0 again at a resume, but saves their total."""
+    def _offset(self, key: str) -> int:
+        """Lightning counts validation batches from 0 again when `fit` resumes."""
         trainer = self._trainer and self._trainer()
         if not (trainer and trainer.ckpt_path and trainer.validating and trainer.state.fn == "fit"):
             return 0
-        if self._validation_offset is None:
-            total = trainer.fit_loop.epoch_loop.val_loop.batch_progress.total.ready
-            self._validation_offset = max(0, total - 1 - step)
-        return self._validation_offset
+        if key not in self._offsets:
+            marked = self._scope().floors.get(key)
+            self._offsets[key] = _validation_batches(trainer) if marked is None else marked + 1
+        return self._offsets[key]
+
+
+def _validation_batches(trainer: Any) -> int:
+    """Work out how many came before this validation. Give 0 if their number is not fixed."""
+    loop = trainer.fit_loop.epoch_loop
+    with suppress(ArithmeticError, TypeError, ValueError):
+        every = trainer.val_check_batch
+        if epochs := trainer.check_val_every_n_epoch:
+            in_an_epoch = trainer.num_training_batches // every
+            done = trainer.current_epoch // epochs * in_an_epoch + (loop.batch_idx + 1) // every
+        else:
+            done = (loop.total_batch_idx + 1) // every
+        return max(0, int((done - 1) * max(trainer.num_val_batches)))
+    return 0
 
 
 def _opened(value: Any) -> Any:

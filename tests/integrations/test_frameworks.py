@@ -262,6 +262,23 @@ def test_other_libraries_own_writers_in_a_trial_that_crashes_and_resumes(tmp_pat
     assert {"lr": 0.5} in [readers.hparams(row) for row in folder.glob("accelerate/*/")]
 
 
+@pytest.mark.parametrize("traced", [True, False])
+def test_log_inside_torch_compile(tmp_path, traced):
+    import torch
+
+    record = log if traced else torch.compiler.disable(log)
+
+    @torch.compile(backend="eager")
+    def double(x):
+        record("a", x * 2)
+        return x + 1
+
+    with log_to(tmp_path):
+        for step in range(12):
+            double(torch.tensor(step / 2))
+    assert curves(tmp_path) == {"a": line(range(12))}
+
+
 def test_each_job_of_a_hydra_multirun_gets_its_own_folder(tmp_path):
     source = """
         import hydra

@@ -77,12 +77,13 @@ def test_the_cli_and_a_profiler_under_both_names(tmp_path, monkeypatch, package)
         f"--trainer.logger={MultiStepLightningLogger.__module__}.MultiStepLightningLogger",
         f"--trainer.logger.save_dir={tmp_path}",
         "--trainer.max_epochs=1",
+        "--trainer.profiler=SimpleProfiler",
+        "--trainer.profiler.filename=profile",
     ]
-    defaults = QUIET | {"profiler": pl.profilers.SimpleProfiler(filename="profile")}
     monkeypatch.setattr("sys.argv", ["train.py"])
     with log_to(tmp_path / "run"):
         cli.LightningCLI(
-            model_for(pl), args=arguments, trainer_defaults=defaults, seed_everything_default=False
+            model_for(pl), args=arguments, trainer_defaults=QUIET, seed_everything_default=False
         )
     assert steps(curves(tmp_path / "run")["loss"]) == [0, 1, 2]
     assert {"config.yaml", "fit-profile.txt", "checkpoints"} < {f.name for f in tmp_path.iterdir()}

@@ -96,7 +96,7 @@ def test_groups_are_a_mean_over_seeds_with_its_spread():
     figure = plot_scalars(frame, group_by="lr")
     assert [list(line.get_ydata()) for line in figure.axes[0].lines] == [[2, 3], [9, 9]]
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["lr = 1", "lr = 2"]
-    spread = figure.axes[0].collections[2].get_paths()[0].vertices[:, 1]
+    spread = figure.axes[0].collections[1].get_paths()[0].vertices[:, 1]
     assert spread.max() == pytest.approx(3 + np.std([1, 5], ddof=1))
 
 

@@ -45,6 +45,7 @@ def test_train_v1_is_told_what_to_use(tmp_path, monkeypatch):
 
 @pytest.mark.release
 def test_local_mode_says_what_is_wrong(tmp_path):
+    pytest.importorskip("ray.train.v2._internal.execution.local_mode")  # Ray 2.61 has none
     source = """
         import ray.train
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer

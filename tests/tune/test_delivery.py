@@ -190,7 +190,7 @@ def test_asha_stops_and_reused_actors(tmp_path):
     assert steps[0] == 8
     assert steps[5] < 8
     for case, folder in folders.items():  # neither a step nor a window reaches the next trial
-        assert curves(folder)["window"] == [(steps[case] - 2, steps[case])]
+        assert curves(folder)["window"] == [(max(0, steps[case] - 2), steps[case])]
 
 
 @pytest.mark.parametrize("reuse_actors", [False, True])

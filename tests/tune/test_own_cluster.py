@@ -230,7 +230,7 @@ def test_a_trial_whose_node_is_killed_goes_on_on_another(tmp_path):
     run_script(tmp_path, source)
     [folder] = tmp_path.glob("run/train_*")
     assert_all_readers_show(folder, {"a": line(range(1, 21), lambda step: 1 if step <= 10 else 2)})
-    assert len(readers.values(folder, "a")) == 25
+    assert len(read_scalars(folder, keys="a", include_superseded=True)) == 25
 
 
 def test_a_writer_on_s3_stores_at_flush_and_at_exit_whatever_was_imported_first(tmp_path, s3):

@@ -43,7 +43,7 @@ def test_a_crash_between_checkpoints(tmp_path):
                 if config["case"] == "raises":
                     raise RuntimeError("on purpose")
                 flush()
-                wait_for(lambda: len(curves(staging_folder())["loss"]) == 153)
+                wait_for(lambda: len(curves(staging_folder()).get("loss", [])) == 153)
                 os._exit(1)
 
     for case, folder in run(train, tmp_path, cases=["raises", "is killed"], max_failures=1).items():
