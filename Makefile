@@ -51,5 +51,6 @@ test-release: .venv/.dev
 	touch $@
 
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip
-	.venv-oldest/bin/$(INSTALL) --editable ".[media,lightning]" $(OLDEST) --group core-tests
+	.venv-oldest/bin/$(INSTALL) --editable ".[media,lightning]" $(OLDEST) --group core-tests \
+		"setuptools<81"  # the TensorBoard that goes with the oldest protobuf needs pkg_resources
 	touch $@

@@ -104,11 +104,11 @@ def call_rows():
         ("log() with a counted step", counted, 2),
         ("log() with a set step, 20 keys", at_the_set_step, 2),
         ("log() into a window, 4 to a step", in_windows, 3),
-        ("log() in a sub_run", in_a_sub_run, 2),
         ("log() of a numpy float", partial(with_steps, log, np.float32(0.5)), 2.5),
         ("log() with a numpy step", partial(with_steps, log, steps=numpy_steps), 2.5),
         ("log_dict of 20 keys, for each", dicts, 1.5),
         ("SummaryWriter.add_scalar", lambda: with_steps(SummaryWriter().add_scalar), 4),
+        ("log() in a sub_run", in_a_sub_run, 2),
     ]:
         yield Row(name, FLOOR, *medians(partial(ours, work), floor, rounds=15), "us", None, most)
     for name, gradient in [("a tensor", False), ("a tensor with a gradient", True)]:

@@ -120,8 +120,11 @@ MARKS_AWAITED = 1000
 
 # Storage.
 
-WRITE_EVERY = 0.2
-"""To a disk: soon enough to be live, and late enough to join a busy trial's results."""
+WRITE_SHARE = 0.25
+"""Of the live interval, in which points gather before they go to a disk together."""
+
+WRITE_BYTES = 1 << 20
+"""This much goes to a disk without waiting for more, while it is still in the CPU's cache."""
 
 LOCAL_THREADS = 8
 REMOTE_THREADS = 32
@@ -134,7 +137,7 @@ UPLOAD_EVERY = 30.0
 """Each upload is a request that is paid for."""
 
 UPLOAD_BYTES = 8 << 20
-"""This much is written without waiting for more."""
+"""This much goes to another store without waiting for more."""
 
 LOCAL_PATIENCE = 10.0
 REMOTE_PATIENCE = 20.0

@@ -5,6 +5,9 @@ from typing import Any
 
 from . import _limits
 
+PLAIN = (float, int, bool, str)
+"""Types that need no closer look, which is slow."""
+
 
 def leaves(mapping: Mapping[Any, Any], limit: int) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Give the path and value of all but the mappings that have entries."""
@@ -23,7 +26,7 @@ def leaves(mapping: Mapping[Any, Any], limit: int) -> Iterator[tuple[tuple[Any, 
                 value = inner[name]
             except Exception:  # a lazy mapping, such as OmegaConf's with a value missing
                 value = "?"
-            if type(value) is not float and isinstance(value, Mapping) and value:
+            if type(value) not in PLAIN and isinstance(value, Mapping) and value:
                 yield from visit(value, (*path, name))
             else:
                 yield (*path, name), value

@@ -71,9 +71,9 @@ class Folder:
             file = self._file or self._begin_file()
             if not self._size:
                 file.make_parent()
-            data = b"".join([b"" if self._size else self._opening, *(p.data for p in parts)])
-            file.append(data)
-            self._size += len(data)
+            data = [b"" if self._size else self._opening, *(part.data for part in parts)]
+            file.append(*data)
+            self._size += sum(map(len, data))
 
     def _replace(self, parts: list[Records], is_retry: bool) -> None:
         """Put the last file again, longer. A retry keeps its name, so that nothing is doubled."""

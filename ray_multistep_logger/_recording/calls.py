@@ -34,6 +34,11 @@ def log(key: str, value: Any, step: Any = None) -> None:
         if type(value) is not float:
             value = AS_FLOAT[type(value)](value)
         if type(step) is int:
+            if step > track.last_step:  # most calls, with no test to spare
+                pack = track.pack
+                track += pack(time(), step, value)
+                track.last_step = step
+                return
             at = step
         elif step is not None:
             at = AS_INT[type(step)](step)

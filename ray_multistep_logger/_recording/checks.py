@@ -5,6 +5,7 @@ Tensors are recognised by what they can do, so no framework is imported.
 
 import math
 import numbers
+import operator
 import reprlib
 import sys
 from collections.abc import Callable, Mapping, Set, Sized
@@ -23,7 +24,7 @@ STEP_LIMIT = 2**63
 AS_FLOAT: dict[type, Callable[[Any], float]] = dict.fromkeys(
     (int, bool, np.float16, np.float32, np.float64, np.int32, np.int64), float
 )
-AS_INT: dict[type, Callable[[Any], int]] = dict.fromkeys((np.int32, np.int64), int)
+AS_INT: dict[type, Callable[[Any], int]] = dict.fromkeys((np.int32, np.int64), operator.index)
 """For `log`: how to convert the types that need no check. `to_value` adds those of tensors."""
 
 

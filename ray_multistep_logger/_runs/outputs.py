@@ -1,7 +1,9 @@
 """Everything that one experiment, Train run or `log_to` block writes to."""
 
+import math
 from collections.abc import Callable, Sequence
 
+from .. import _limits
 from .._backends.event_files import EventFiles
 from .._backends.feed import Feed
 from .._backends.interface import Backend
@@ -27,16 +29,18 @@ class Outputs:
         events: Location,
         trouble: Trouble,
         *,
+        live_interval: float | None = _limits.LOCAL_LIVE_INTERVAL,
         marks: Location | None = None,
         live_copy: Location | None = None,
         trackers: Sequence[Tracker] = (),
     ) -> None:
-        self.store = Store(events, trouble)
+        live = _limits.WRITE_SHARE * min(live_interval or math.inf, _limits.LIVE_INTERVAL)
+        self.store = Store(events, trouble, _limits.LIVE_INTERVAL if live_copy else live)
         self._trouble = trouble
-        self._marks = (Store(marks, trouble), marks) if marks else (self.store, events)
+        self._marks = (Store(marks, trouble, 0), marks) if marks else (self.store, events)
         self._places = [(self.store, events)]
         if live_copy:
-            self._places.append((Store(live_copy, Trouble()), live_copy))
+            self._places.append((Store(live_copy, Trouble(), live), live_copy))
         self._feeds = [Feed(tracker, trouble) for tracker in trackers]
         self._shelves: dict[str, Shelf] = {}
         self._files: dict[str, EventFiles] = {}

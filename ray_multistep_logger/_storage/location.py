@@ -80,11 +80,14 @@ class Location(NamedTuple):
         elif not self.is_object_store():
             self.remote.create_dir(posixpath.dirname(self.path))
 
-    def append(self, data: bytes) -> None:
+    def append(self, *parts: bytes) -> None:
         """Raise `NotImplementedError` if the store cannot."""
-        remote = self.remote
-        with remote.open_append_stream(self.path, None) if remote else open(self.path, "ab") as f:
-            f.write(data)
+        if self.remote is None:
+            with open(self.path, "ab") as file:
+                file.writelines(parts)
+        else:
+            with self.remote.open_append_stream(self.path, None) as file:
+                file.write(b"".join(parts))
 
     def put(self, data: bytes) -> None:
         self.make_parent()

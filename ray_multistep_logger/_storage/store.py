@@ -40,11 +40,14 @@ class Lane:
 
 
 class Store:
-    def __init__(self, location: Location, trouble: Trouble) -> None:
+    """`delay` is how long parts gather before they go to a disk. Other stores have their own."""
+
+    def __init__(self, location: Location, trouble: Trouble, delay: float) -> None:
         local = location.remote is None
         self.trouble = trouble
         self.backlog = 0  # bytes
-        self._delay = _limits.WRITE_EVERY if local else _limits.UPLOAD_EVERY
+        self._delay = delay if local else _limits.UPLOAD_EVERY
+        self._enough = _limits.WRITE_BYTES if local else _limits.UPLOAD_BYTES
         self._patience = _limits.LOCAL_PATIENCE if local else _limits.REMOTE_PATIENCE
         self._most_threads = _limits.LOCAL_THREADS if local else _limits.REMOTE_THREADS
         self._lock = threading.RLock()
@@ -73,8 +76,8 @@ class Store:
             lane.waiting.append((part, size, points))
             lane.size += size
             self.backlog += size
-            self._dirty.add(lane)
-            if not lane.taken and (lane.due == math.inf or lane.size >= _limits.UPLOAD_BYTES):
+            if len(lane.waiting) == 1 or (lane.size >= self._enough and not lane.taken):
+                self._dirty.add(lane)
                 self._schedule_next(lane)
         return True
 
@@ -82,13 +85,6 @@ class Store:
         """Write what waits, and tell if that worked. What gets nowhere is waited for once."""
         with self._lock:
             return self._wait(lambda: False)
-
-    def hurry(self) -> None:
-        """Begin what `sync` would wait for."""
-        with self._lock:
-            for lane in self._dirty:
-                if not lane.taken:
-                    self._schedule(lane, 0)
 
     def fetch(self, read: Callable[[], T], patience: float = 0) -> T | None:
         """Give what `read` does, or None if it fails or hangs. A hang is waited for once."""
@@ -119,7 +115,9 @@ class Store:
             thread.join()
 
     def _wait(self, enough: Callable[[], bool]) -> bool:
-        self.hurry()
+        for lane in self._dirty:
+            if not lane.taken:
+                self._schedule(lane, 0)
         goals = [(lane, lane.written + len(lane.waiting)) for lane in self._dirty]
         for lane, goal in goals:
             while lane.written < goal and not enough():
@@ -135,7 +133,7 @@ class Store:
         return enough() or all(lane.written >= goal for lane, goal in goals)
 
     def _schedule_next(self, lane: Lane) -> None:
-        urgent = lane.write is None or lane.size >= _limits.UPLOAD_BYTES
+        urgent = lane.write is None or lane.size >= self._enough
         self._schedule(lane, 0 if urgent else self._delay)
 
     def _schedule(self, lane: Lane, delay: float) -> None:
@@ -181,7 +179,7 @@ class Store:
             size = 0
             for _, more, _ in lane.waiting:
                 lane.taken, size = lane.taken + 1, size + more
-                if lane.write is None or size >= _limits.UPLOAD_BYTES:
+                if lane.write is None or size >= self._enough:
                     break
             lane.give_up_at = now + self._patience + (size >> 20)  # a second for each MiB
             if not self._busy:

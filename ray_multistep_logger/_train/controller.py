@@ -58,7 +58,11 @@ class Controller:
         self._folder = Location.on(*_ray_compat.train_folder(run_context))
         events, self._trial = self._choose(trial)
         self._outputs = Outputs(
-            events, self._trouble, marks=self._folder, trackers=options.trackers
+            events,
+            self._trouble,
+            live_interval=options.live_interval,
+            marks=self._folder,
+            trackers=options.trackers,
         )
         self._outputs.point_to(None if trial else options.log_dir)
         name, resumes = run_context.run_config.name, bool(ray.latest_checkpoint())

@@ -112,15 +112,16 @@ class Experiment:
 
     def _open(self, storage: Any) -> Outputs:
         root = Location.on(storage.storage_filesystem, storage.experiment_fs_path)
-        trackers = self._options.trackers
+        options = self._options
+        open_outputs = partial(
+            Outputs, live_interval=options.live_interval, marks=root, trackers=options.trackers
+        )
         if log_dir := open_log_dir(self._options.log_dir, self._trouble):
-            outputs = Outputs(log_dir, self._trouble, marks=root, trackers=trackers)
+            outputs = open_outputs(log_dir, self._trouble)
         else:
             live_copy = Location(storage.experiment_driver_staging_path)
             leave_out_of_sync(storage.syncer, live_copy.path)
-            outputs = Outputs(
-                root, self._trouble, marks=root, live_copy=live_copy, trackers=trackers
-            )
+            outputs = open_outputs(root, self._trouble, live_copy=live_copy)
         outputs.point_to(self._options.log_dir if log_dir else None)
         return outputs
 

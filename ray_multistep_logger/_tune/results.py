@@ -58,6 +58,8 @@ class Results:
             given = result.get("timesteps_total") or result.get("training_iteration")
         elif (given := result.get(key)) is None:
             given = next((value for path, value in found if _name(path) == key), None)
+        if type(given) is int and 0 <= given < checks.STEP_LIMIT:
+            return given
         with suppress(TypeError, ValueError, OverflowError):
             step = checks.to_step("", int(given))  # type: ignore[arg-type]
         if step is None:
