@@ -158,15 +158,6 @@ def call_in_actor(trial: Any, function: Callable[..., Any], *args: Any) -> Any:
     return None if actor is None else actor.__ray_call__.remote(function, *args)
 
 
-def resume_metrics(trial: Any) -> dict[str, Any]:
-    """The result saved with the checkpoint that a trial starts from: its own, or a PBT donor's.
-
-    Empty for a fresh start, also from a checkpoint given to `tune.run(restore=...)`.
-    """
-    checkpoint = trial.latest_checkpoint_result
-    return checkpoint.metrics if checkpoint else {}
-
-
 def kept_checkpoints(trial: Any) -> list[Any] | None:
     """Give None if the trial keeps them all."""
     manager = trial.run_metadata.checkpoint_manager
@@ -209,6 +200,10 @@ def sampled_paths(trial: Any) -> list[str]:
 def trials_of(results: Any) -> list[Any] | None:
     """The trials of a `ResultGrid` or an `ExperimentAnalysis`."""
     return getattr(getattr(results, "_experiment_analysis", results), "trials", None)
+
+
+def is_train_result(result: Any) -> bool:
+    return isinstance(result, getattr(sys.modules.get("ray.train.v2.api.result"), "Result", ()))
 
 
 def train_callback_bases() -> tuple[type, ...]:

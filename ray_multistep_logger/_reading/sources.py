@@ -30,7 +30,7 @@ def find_sources(path: Any) -> list[Source]:
         return [Source(t.trial_id, root.child(t.relative_logdir), t.config) for t in started]
     if hasattr(path, "filesystem") and hasattr(path, "metrics"):
         root = Location.on(path.filesystem, path.path)
-        if type(path).__module__.startswith("ray.train.v2"):
+        if _ray_compat.is_train_result(path):
             return [Source("", follow_pointer(root) or root.child("tensorboard"))]
         events = _events(root.parent()).child(root.name())
         return [Source((path.metrics or {}).get("trial_id") or "", events, path.config)]

@@ -108,6 +108,7 @@ def test_pbt_exploits_leave_clean_curves_and_a_note(tmp_path):
             self.history = state["history"]
 
         def reset_config(self, config):
+            self.history = ()
             return True
 
     class Meet(tune.Stopper):
