@@ -111,7 +111,7 @@ def count_bytes(column: Column) -> int:
     _, key, kind, data = column
     if kind in CONTROL:
         return _limits.OVERHEAD + len(pickle.dumps(data))
-    return _limits.OVERHEAD + len(key) + len(data if kind == SCALAR else data[2])
+    return _limits.OVERHEAD + len(key) + len(data if isinstance(data, bytes) else data[2])
 
 
 def join(*folders: str) -> str:

@@ -73,6 +73,9 @@ OVERHEAD = 256
 BATCH_BYTES = 1 << 20
 """Small enough that nobody has to take much at once, and large enough to encode in bulk."""
 
+SQUEEZE_FROM = 500
+"""Points of a column. With fewer, numpy's overhead costs more than the saved bytes."""
+
 TRANSFER_BYTES = 4 << 20
 """About how much goes into or out of the mailbox in one call."""
 

@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from .. import _limits
 from .._batch import POINT, SCALAR, Batch, Column, Origin, count_bytes, count_points
+from .squeeze import squeeze
 
 
 class Ledger:
@@ -27,11 +28,13 @@ class Ledger:
 
     def add(self, columns: list[Column], attempt: int | None) -> None:
         origin = Origin(self._run, self.sender, attempt)
-        for group, size in _split(columns):
+        for group in _split(columns):
             start = self.end
             self.end += sum(map(count_points, group))
+            squeezed = list(map(squeeze, group))
+            size = _limits.OVERHEAD + sum(map(count_bytes, squeezed))
             self.size += size
-            self._batches.append(Batch(origin, start, self.end, size, group))
+            self._batches.append(Batch(origin, start, self.end, size, squeezed))
 
     def after(self, position: int) -> list[Batch]:
         """The unconfirmed batches that somebody who has got to `position` lacks."""
@@ -54,8 +57,8 @@ class Ledger:
         return True
 
 
-def _split(columns: list[Column]) -> Iterator[tuple[list[Column], int]]:
-    """Group columns into batches, with the size of each."""
+def _split(columns: list[Column]) -> Iterator[list[Column]]:
+    """Group columns into batches."""
     stride = _limits.BATCH_BYTES - _limits.BATCH_BYTES % POINT.size
     group: list[Column] = []
     size = _limits.OVERHEAD
@@ -70,7 +73,7 @@ def _split(columns: list[Column]) -> Iterator[tuple[list[Column], int]]:
             group.append(piece)
             size += count_bytes(piece)
             if size >= stride:
-                yield group, size
+                yield group
                 group, size = [], _limits.OVERHEAD
     if group:
-        yield group, size
+        yield group

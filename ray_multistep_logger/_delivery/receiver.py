@@ -7,6 +7,7 @@ from .._trouble import Trouble
 from .._version import __version__
 from .collector import Collector
 from .inbox import Inbox
+from .squeeze import expand
 
 Write = Callable[[list[Column]], None]
 Find = Callable[[Origin], Write | None]
@@ -26,7 +27,7 @@ class Receiver:
         if self.check_release("0.1.0" if packed[0] == 1 else packed[0]):
             batch = Batch.unpack(packed)
             if (write := (find or self._find)(batch.origin)) and self._inbox.admit(batch):
-                write(batch.columns)
+                write(list(map(expand, batch.columns)))
 
     def check_release(self, release: str | None) -> bool:
         """Tell whether a worker has our release. `release` is None if it has none."""

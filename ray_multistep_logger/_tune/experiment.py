@@ -14,6 +14,7 @@ from .._trouble import Trouble, warn
 from . import carrier
 from .greeting import Greeter
 from .options import Options
+from .postponed import Postponed
 from .staging import leave_out_of_sync
 from .trial_run import TrialRun, split_checkpoint
 
@@ -25,6 +26,7 @@ class Experiment:
         self._options = options
         self._trouble = Trouble()
         self._outputs = self._open(first_trial.storage)
+        self._postponed = Postponed()
         self._receiver = Receiver(first_trial.remote_experiment_path, self._find, self._trouble)
         self._greeter = Greeter(self._receiver)
         self._all_trials: list[Any] = []
@@ -46,6 +48,7 @@ class Experiment:
         if run.started_in == self._turn:
             return
         run.started_in = self._turn
+        self._postponed.catch_up()
         self._receiver.drain()  # the last attempt's end, and this one's `setup()`
         if saved := trial.latest_checkpoint_result:
             folder, name = split_checkpoint(saved.checkpoint.path)
@@ -68,11 +71,13 @@ class Experiment:
         if result is self._last_result:
             return
         self._last_result, run = result, self._run(trial)
-        for packed in carrier.unload(result):
-            if _has_mark(packed):  # what other processes logged before it must not be overtaken
-                self._receiver.drain()
-            self._receiver.receive(packed, partial(run.writer, rode=True))
-        run.add_result(result)
+        batches = carrier.unload(result)
+        if any(map(_has_mark, batches)):  # what other processes logged before it must come first
+            self._receiver.drain()
+        with self._postponed.holding():
+            for packed in batches:
+                self._receiver.receive(packed, partial(run.writer, rode=True))
+            run.add_result(result)
 
     def add_checkpoint(self, trial: Any, path: str) -> None:
         self._run(trial).add_checkpoint(split_checkpoint(path)[1])
@@ -90,6 +95,7 @@ class Experiment:
             self._receiver.drain()
 
     def poll(self, trials: list[Any]) -> None:
+        self._postponed.catch_up()
         self._turn += 1
         self._all_trials = trials
         self._receiver.poll()
@@ -102,10 +108,12 @@ class Experiment:
             self._finished.popleft()[1].release()
 
     def sync(self) -> None:
+        self._postponed.catch_up()
         self._receiver.drain()
         self._outputs.sync()
 
     def close(self) -> None:
+        self._postponed.catch_up()
         self._receiver.close()
         self._greeter.poll()
         self._outputs.close()
@@ -128,7 +136,7 @@ class Experiment:
     def _run(self, trial: Any) -> TrialRun:
         if trial.relative_logdir not in self._runs:
             trial.init_local_path()
-            run = TrialRun(trial, self._outputs, self._options, self._trouble)
+            run = TrialRun(trial, self._outputs, self._options, self._postponed, self._trouble)
             self._runs[trial.relative_logdir] = run
         return self._runs[trial.relative_logdir]
 

@@ -16,6 +16,7 @@ from .._runs.run import Checkpoint
 from .._trouble import Trouble
 from . import configs
 from .options import Options
+from .postponed import Postponed
 from .results import Results
 
 
@@ -26,17 +27,20 @@ def split_checkpoint(path: str) -> tuple[str, str]:
 
 
 class TrialRun:
-    def __init__(self, trial: Any, outputs: Outputs, options: Options, trouble: Trouble) -> None:
+    def __init__(
+        self, trial: Any, outputs: Outputs, options: Options, postponed: Postponed, trouble: Trouble
+    ) -> None:
         self.trial = trial
         self.attempts = 0
         self.started_in = -1  # the turn of Tune's loop
         self._outputs = outputs
         self._options = options
+        self._postponed = postponed
         self._trouble = trouble
         experiment = trial.storage.experiment_dir_name
         digest = hashlib.sha256(repr((experiment, trial.trial_id)).encode()).hexdigest()
         info = RunInfo(digest[:24], str(trial), experiment, trial.trial_id)
-        self._run = outputs.open(info, trial.relative_logdir)
+        self._run = outputs.open(info, trial.relative_logdir, through=postponed.in_front_of)
         self._config = configs.Config(trial, options.hparams, trouble)
         self._results = Results(options.result_prefix, options.result_step_key, trouble)
         self._noted: tuple[Any, int] = (None, -1)  # the last PBT exploit's checkpoint and step
@@ -123,6 +127,7 @@ class TrialRun:
             if kind == RELAYED:
                 self._run.journal.relay(data, attempt)
             elif kind == MARK and data is None:  # a Train run inside has a checkpoint
+                self._postponed.catch_up()
                 self._outputs.sync()
             elif kind == MARK and attempt == self.attempts:
                 self._mark(data)

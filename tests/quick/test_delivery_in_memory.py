@@ -86,7 +86,7 @@ def test_a_full_buffer_drops_the_newest_and_the_driver_counts(tmp_path, network,
             log("later", 1, self.iteration)
             return {}
 
-    limits(UNDELIVERED=110_000, SEND_EARLY=50_000, BATCH_BYTES=10_000)
+    limits(UNDELIVERED=110_000, SEND_EARLY=50_000, BATCH_BYTES=10_000, SQUEEZE_FROM=10**6)
     network.down = True
     run = Tune(network, tmp_path)
     run.start(Heavy)

@@ -1,6 +1,6 @@
 """The ledger, mailbox and inbox, under delayed, repeated and lost batches on both routes."""
 
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -9,6 +9,7 @@ from ray_multistep_logger._batch import POINT, SCALAR, Batch
 from ray_multistep_logger._delivery.inbox import Inbox
 from ray_multistep_logger._delivery.ledger import Ledger
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
+from ray_multistep_logger._delivery.squeeze import expand, squeeze
 from ray_multistep_logger._trouble import Trouble
 
 
@@ -107,7 +108,20 @@ def test_a_large_column_is_split_between_points():
     batches = sender.after(0)
     assert len(batches) == 4
     assert all(batch.size <= _limits.BATCH_BYTES + 1000 for batch in batches)
-    assert b"".join(batch.columns[0][3] for batch in batches) == points(range(200_000))[0][3]
+    assert (
+        b"".join(expand(batch.columns[0])[3] for batch in batches) == points(range(200_000))[0][3]
+    )
+
+
+@given(
+    st.lists(st.tuples(st.floats(), st.integers(-(2**63), 2**63 - 1), st.floats(width=32))),
+    st.sampled_from([0, 1, 255, 256, 2**16, 2**32, -1]),
+)
+def test_squeezing_changes_no_bit(odd, gap):
+    regular = [(1.8e9 + index * gap / 2**22, index * gap, index) for index in range(500)]
+    column = ("fold", "a", SCALAR, b"".join(POINT.pack(*point) for point in regular + odd))
+    assert expand(squeeze(column)) == column
+    assert odd or gap not in range(256) or len(squeeze(column)[3]) < 500 * 6.1
 
 
 def test_a_full_mailbox_takes_a_prefix_and_the_rest_later(monkeypatch):

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from ray import tune
 
 import readers
-from helpers import line
+from helpers import line, wait_for
 from in_memory import Network, Train, Tune
 from ray_multistep_logger import aggregate, flush, log, log_dict, log_text, read_scalars, set_step
 from ray_multistep_logger._recording import router
@@ -224,9 +224,10 @@ def test_a_finished_trial_is_released(network, tmp_path, limits):
         run.poll()
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
+    # The live copy may still be waiting for its turn.
+    wait_for(lambda: tracemalloc.get_traced_memory()[0] - held[1] < 200_000)
     tracemalloc.stop()
     run.end()
-    assert held[-1] - held[1] < 200_000
 
 
 def test_two_ranks_sum_their_micro_batches(network, tmp_path):
