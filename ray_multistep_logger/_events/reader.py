@@ -14,7 +14,7 @@ from google_crc32c import value as crc32c
 from .. import _limits
 from .._trouble import warn
 from .hparams import START
-from .merged_events import parse_plain_scalars
+from .parsing import Event, parse_plain_scalars
 from .records import FOOTER_SIZE, HEADER_SIZE, NOTE_PREFIX, UINT64, header, mask
 from .stretches import Stretch, find_stretch
 
@@ -47,8 +47,8 @@ class Scalars:
         self.row: bytes | None = None  # the first of the HParams tab
         self.redrawn = False  # then some rows may be copies of earlier ones
         self._wanted = wanted
-        self._codes: dict[str | bytes, int] = {}  # -1 if not wanted
-        self._tensor_tags: set[str] = set()  # only a tag's first value need name its plugin
+        self._codes: dict[str, int] = {}  # -1 if not wanted
+        self._tensor_tags: set[bytes] = set()  # only a tag's first value need name its plugin
 
     def read(self, source: BinaryIO, name: str) -> None:
         """Add one file. A torn last record is normal: its writer may be at work, or was killed."""
@@ -66,13 +66,12 @@ class Scalars:
                 "The points before that are read, and the rest are not."
             )
 
-    def _code(self, tag: str | bytes) -> int:
-        if tag not in self._codes:
-            key = _text(tag)
-            self._codes[tag] = len(self.keys) if self._wanted(key) else -1
-            if self._codes[tag] >= 0:
+    def _code(self, key: str) -> int:
+        if key not in self._codes:
+            self._codes[key] = len(self.keys) if self._wanted(key) else -1
+            if self._codes[key] >= 0:
                 self.keys.append(key)
-        return self._codes[tag]
+        return self._codes[key]
 
     def _add_stretch(self, stretch: Stretch) -> None:
         self.last_steps[stretch.key] = int(stretch.steps[-1])
@@ -97,8 +96,6 @@ class Scalars:
             column.fromlist(more if all_wanted else list(compress(more, wanted)))
 
     def _add_one_by_one(self, offset: int, events: list[bytes]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
         for data in events:
             try:
                 event = Event.FromString(data)
@@ -108,25 +105,26 @@ class Scalars:
             if not (values := event.summary.value):
                 self._add_other(event)
             for value in values:
-                self.last_steps[_text(value.tag)] = event.step
+                key = value.tag.decode(errors="replace")
+                self.last_steps[key] = event.step
                 plain = value.HasField("simple_value")
                 number = value.simple_value if plain else self._tensor_scalar(value)
-                if number is not None and (code := self._code(value.tag)) >= 0:
+                if number is not None and (code := self._code(key)) >= 0:
                     self.key_codes.append(code)
                     self.steps.append(event.step)
                     self.values.append(number)
                     self.times.append(event.wall_time)
-                elif value.tag == START and self.row is None:
+                elif key == START and self.row is None:
                     self.row = value.metadata.plugin_data.content
 
     def _add_other(self, event: Any) -> None:
-        self.redrawn |= event.file_version == "brain.Event:1"
-        if (text := _text(event.session_log.msg)).startswith(NOTE_PREFIX):
+        self.redrawn |= event.file_version == b"brain.Event:1"
+        if (text := event.session_log.msg.decode(errors="replace")).startswith(NOTE_PREFIX):
             with suppress(ValueError):
                 self.notes.append((len(self.steps), json.loads(text[len(NOTE_PREFIX) :])))
 
     def _tensor_scalar(self, value: Any) -> float | None:
-        if value.metadata.plugin_data.plugin_name == "scalars":
+        if value.metadata.plugin_data.plugin_name == b"scalars":
             self._tensor_tags.add(value.tag)
         tensor = value.tensor
         if value.tag not in self._tensor_tags or tensor.dtype not in _TENSOR_TYPES:
@@ -136,11 +134,6 @@ class Scalars:
         if len(tensor.tensor_content) == np.dtype(dtype).itemsize:
             numbers = np.frombuffer(tensor.tensor_content, dtype)
         return float(numbers[0]) if len(numbers) == 1 else None
-
-
-def _text(field: str | bytes) -> str:
-    """Protobuf gives bytes for a field that is not UTF-8."""
-    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def _records(source: BinaryIO) -> Iterator[tuple[int, Stretch | list[bytes]]]:

@@ -210,10 +210,10 @@ def test_a_file_from_tensorflow_2():
     assert rows(frame) == [(".", "loss", step, step / 2) for step in range(3)]
 
 
-def test_it_needs_neither_tensorboard_nor_ray(tmp_path):
+def test_it_needs_neither_tensorboard_nor_ray_nor_torch(tmp_path):
     source = """
         import sys
-        sys.modules["tensorboard"] = sys.modules["ray"] = None
+        sys.modules.update(dict.fromkeys(["tensorboard", "tensorboardX", "ray", "torch"]))
         from ray_multistep_logger import log, log_to, read_scalars
 
         with log_to("run"):

@@ -308,7 +308,7 @@ def test_more_than_a_buffer_holds_in_one_step_is_not_dropped(tmp_path, warned):
     def train(config):
         from ray_multistep_logger import _limits
 
-        _limits.UNDELIVERED = 10 << 20
+        _limits.UNDELIVERED, _limits.SQUEEZE_FROM = 10 << 20, 10**9
         log_series("a", np.ones(1_000_000), range(1_000_000))
         for step in range(1_000_000, 2_000_000):
             log("a", 1.0, step)

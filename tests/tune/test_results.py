@@ -257,7 +257,7 @@ def test_a_forgotten_callback_warns_once_and_keeps_nothing(tmp_path):
 
 def test_a_heavy_trial_stops_filling_the_results_that_tune_holds_on_to(tmp_path):
     def train(config):
-        for first in range(0, 1_500_000, 100_000):
+        for first in range(0, 5_000_000, 100_000):
             log_series("a", np.ones(100_000), range(first, first + 100_000))
             tune.report({"score": 1})
 
@@ -270,4 +270,4 @@ def test_a_heavy_trial_stops_filling_the_results_that_tune_holds_on_to(tmp_path)
     folder = run(train, tmp_path, callbacks=[Spy(), MultiStepLoggerCallback()])
     assert 15 << 20 < sum(sizes) < 17 << 20
     steps = read_scalars(folder, keys="a", include_superseded=True)["step"]
-    assert np.array_equal(steps, np.arange(1_500_000))
+    assert np.array_equal(steps, np.arange(5_000_000))
