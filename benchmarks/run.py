@@ -6,6 +6,11 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 HEADER = ("Work", "Against", "Ours", "Theirs", "Ratio", "Goal", "Met")
+WIDTHS = (60, 35, 9, 9, 15, 8, 3)
+
+
+def show(cells):
+    print("|", " | ".join(map(str.ljust, cells, WIDTHS)), "|", flush=True)
 
 
 def main(names):
@@ -33,14 +38,11 @@ def main(names):
     }
     if unknown := set(names) - set(groups):
         sys.exit(f"no group {', '.join(unknown)}; there are {', '.join(groups)}")
-    rows = [HEADER]
+    show(HEADER)
+    show(["-" * width for width in WIDTHS])
     for name in names or groups:
-        print(f"measuring {name}...", file=sys.stderr)
-        rows += [row.cells() for row in groups[name]()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+        for row in list(groups[name]()):
+            show(row.cells())
 
 
 if __name__ == "__main__":

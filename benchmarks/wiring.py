@@ -126,7 +126,9 @@ class Held(tune.Callback):
 
 def task_rows():
     start()
-    [trial] = run(with_tasks, MultiStepLoggerCallback(), held := Held()).trials
+    room = tune.PlacementGroupFactory([{"CPU": 1}, {"CPU": 1}])
+    callbacks = MultiStepLoggerCallback(), (held := Held())
+    [trial] = run(with_tasks, *callbacks, resources_per_trial=room).trials
     ray.shutdown()
     found = trial.last_result
     yield Row("log() in a task's sub_run", "in a trial's", *found["calls"], "us", None, 1.2)

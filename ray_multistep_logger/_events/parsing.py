@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
-# The fields of TensorBoard's `Event` that scalars, notes and HParams rows use. Text is left as bytes.
+# The fields of TensorBoard's `Event` that scalars, notes and HParams rows use. Text stays bytes.
 _EVENT = """
 name: "event.proto" syntax: "proto2"
 message_type {
