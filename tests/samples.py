@@ -1,9 +1,7 @@
-"""Makes a release's samples: `python tests/samples.py tests/data/<version>`, on that release.
-
-Only what 0.1 offers is used, so that the same input can be given to any release.
-"""
+"""Makes a release's samples: `python tests/samples.py tests/data/<version>`, on that release."""
 
 import pickle
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +11,7 @@ import numpy as np
 
 
 def log_a_bit_of_everything(folder):
-    """Two blocks, the second of which goes back."""
+    """Two blocks, the second of which goes back. Every release takes these calls."""
     import ray_multistep_logger as logger
 
     for first in (0, 150):
@@ -30,15 +28,69 @@ def log_a_bit_of_everything(folder):
             writer.add_text("note", "**bold**", first)
 
 
+def leave_marks(folder):
+    """A PBT exploit, and a Train run that dies after its checkpoint."""
+    import pytest
+    from ray import tune
+
+    from in_memory import Network, Train, Tune
+    from ray_multistep_logger import log, log_series, log_text, set_step
+
+    class Model(tune.Trainable):
+        def step(self):
+            return {}
+
+        def save_checkpoint(self, directory):
+            return {"weights": 0}
+
+        def load_checkpoint(self, state):
+            pass
+
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as scratch:
+        run = Tune(Network(patch), scratch, trials=2)
+        donor, winner = run.trials
+        for trial, losses in (donor, [1, 2]), (winner, [-1]):
+            run.start(Model, trial)
+            log_series("loss", losses)
+            run.step()
+            run.save()
+            run.pause()
+        run.exploit(winner, donor)
+        run.start(Model, winner)
+        log("loss", 3)
+        run.step()
+        run.end()
+        shutil.copytree(
+            run.folder.parent,
+            folder / "pbt",
+            ignore=lambda _, names: [
+                name for name in names if name.startswith(("checkpoint", "."))
+            ],
+        )
+
+        run = Train(Path(scratch, "train"))
+        run.start()
+        for _ in run.each_rank():
+            log_series("counted", [0, 1])
+            log_text("text", "first")
+            set_step(7)
+            run.report({"score": 1}, checkpoint="saved")
+            log("counted", -1)
+        run.end("failed")
+        shutil.copytree(Path(scratch, "train"), folder / "train")
+
+
 def pickle_in_a_trial(folder):
     import ray
     from ray import tune
 
-    from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter
+    from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter, aggregate, sub_run
 
     def train(config):
         writer = SummaryWriter("/tmp/multistep-sample/val")
         (folder / "writer_in_trial.pkl").write_bytes(pickle.dumps(writer))
+        aggregate("a", "sum")
+        (folder / "sub_run.pkl").write_bytes(pickle.dumps(sub_run("fold")))
 
     ray.init(address="local", num_cpus=1, include_dashboard=False)
     with tempfile.TemporaryDirectory() as storage:
@@ -54,8 +106,12 @@ def main(folder):
     os.chdir("/tmp")  # pickles hold absolute paths
     import ray_multistep_logger as logger
     from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
+    from ray_multistep_logger.integrations.mlflow import MLflowTracker
+    from ray_multistep_logger.integrations.wandb import WandbTracker
 
     log_a_bit_of_everything(folder / "everything")
+    leave_marks(folder)
+    trackers = [MLflowTracker("http://127.0.0.1:5000", "sample"), WandbTracker("sample")]
     with mock.patch("socket.gethostname", lambda: "host"):
         stored = {
             "writer": logger.SummaryWriter("/tmp/multistep-sample/val"),
@@ -64,6 +120,7 @@ def main(folder):
                 logger.MultiStepLoggerCallback(hparams="all"),
                 logger.MultiStepTrainCallback(reduce={"a": "sum"}),
             ),
+            "with_trackers": logger.MultiStepLoggerCallback(trackers=trackers),
         }
     for name, value in stored.items():
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(value))

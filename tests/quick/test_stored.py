@@ -1,22 +1,29 @@
 """What each release stored still opens, and the same input still gives the same records."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
 
 import readers
+from helpers import line
+from in_memory import Train
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
+    log,
     log_to,
     read_scalars,
+    set_step,
 )
 from readers import assert_all_readers_show, curves
 from samples import log_a_bit_of_everything
 
 DATA = Path(__file__).parents[1] / "data"
-each_release = pytest.mark.parametrize("stored", sorted(DATA.glob("0.*")), ids=lambda p: p.name)
+RELEASES = sorted(DATA.glob("0.*"))
+each_release = pytest.mark.parametrize("stored", RELEASES, ids=lambda p: p.name)
+since_0_2 = pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda p: p.name)
 
 
 def load(file):
@@ -81,3 +88,41 @@ def test_a_lightning_logger(tmp_path, stored):
         logger.finalize("success")
     assert (logger.name, logger.version, logger.save_dir) == ("", "", None)
     assert curves(tmp_path) == {"a": [(1, 1)], "b": [(2, 2)]}
+
+
+@since_0_2
+def test_a_lineage(stored):
+    frame = read_scalars(stored / "pbt", keys="loss", lineage=True)
+    donor, winner = sorted((rows for _, rows in frame.groupby("run")), key=len)
+    assert list(zip(winner["step"], winner["value"], strict=True)) == [(0, 1), (1, 2), (2, 3)]
+    assert list(winner["logged_by"] == donor["logged_by"].iloc[0]) == [True, True, False]
+
+
+@since_0_2
+def test_a_train_run_resumes_from_its_mark(network, tmp_path, stored, warned):
+    run = Train(shutil.copytree(stored / "train", tmp_path / "train"), "saved")
+    run.start()
+    for _ in run.each_rank():
+        log("set", 7)
+        set_step(None)
+        log("counted", 2)
+    run.report({"score": 2})
+    run.end()
+    expected = {"set": [7], "counted": [0, 1, 2], "ray/train/score": [1, 2]}
+    assert_all_readers_show(run.folder / "rank_0", {k: line(v) for k, v in expected.items()})
+    assert warned() == []
+
+
+@since_0_2
+def test_a_sub_run(tmp_path, stored):
+    with log_to(tmp_path), load(stored / "sub_run.pkl"):
+        log("a", 1, 1)
+    assert curves(tmp_path / "fold") == {"a": [(1, 1)]}
+
+
+@since_0_2
+def test_trackers_have_all_that_new_ones_do(stored):
+    pytest.importorskip("mlflow")
+    mlflow, wandb = load(stored / "with_trackers.pkl")._settings().trackers
+    assert vars(mlflow) == vars(type(mlflow)("http://127.0.0.1:5000", "sample"))
+    assert vars(wandb) == vars(type(wandb)("sample"))
