@@ -52,6 +52,21 @@ def warned(caplog):
 
 
 @pytest.fixture
+def printed(cluster):
+    """Call it for what the test's workers wrote to stderr, which Ray may fail to forward."""
+    import ray
+
+    def files():
+        folder = ray._private.worker.global_worker.node.get_logs_dir_path()
+        return {file.name: file for file in Path(folder).rglob("worker-*.err")}
+
+    earlier = {name: file.stat().st_size for name, file in files().items()}
+    return lambda: "".join(
+        file.read_bytes()[earlier.get(name, 0) :].decode() for name, file in files().items()
+    )
+
+
+@pytest.fixture
 def s3():
     """A bucket on moto's server."""
     from servers import Bucket

@@ -47,7 +47,7 @@ def trainer(loop, storage, *callbacks, workers=2, max_failures=0, **options):
     )
 
 
-def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
+def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, printed):
     folder = tmp_path / "run/tensorboard"
     writer = SummaryWriter("logs/val")
 
@@ -82,12 +82,12 @@ def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, capfd):
     for step, tag in enumerate(["weights", "sample", "note"], 1):
         assert [at for at, _ in readers.values(folder / "rank_1", tag)] == [step]
     assert set(read_scalars(result, keys="tokens/seen")["run"]) == {"all_ranks", "rank_0", "rank_1"}
-    wait_for(lambda: "rank 0 did not log 'tokens/own' at step 7" in capfd.readouterr().err)
+    assert "rank 0 did not log 'tokens/own' at step 7" in printed()
     wait_for(lambda: not mailboxes())
 
 
 @slow
-def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, capfd):
+def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, printed):
     logs = tmp_path / "logs"
 
     def loop():
@@ -102,14 +102,14 @@ def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, capfd):
 
     rank_0 = {"a": [(0, 0)], "ray/train/score": [(1, 4)], "ray/train/nested/x": [(1, 5)]}
     assert fit("first") == {"rank_0": rank_0}
-    assert "already holds" not in capfd.readouterr().err
+    assert "already holds" not in printed()
     assert fit("second", reduce={"a": "max"}) == {"rank_0": rank_0, "all_ranks": {"a": [(0, 1)]}}
     both = read_scalars(logs / "rank_0", include_superseded=True)  # so the second wrote them too
     assert list(both["superseded"]) == [True, False] * len(rank_0)
-    wait_for(lambda: f"{logs} already holds a Train run" in capfd.readouterr().err)
+    assert f"{logs} already holds a Train run" in printed()
 
 
-def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
+def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, printed):
     folder = tmp_path / "logs"
 
     def was_reported(*point):
@@ -145,7 +145,7 @@ def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, capfd):
     assert_all_readers_show(folder / "rank_0", {"loss": loss, "ray/train/score": score})
     assert_all_readers_show(folder / "rank_1", {"loss": loss, "ray/train/score": score})
     assert_all_readers_show(folder / "all_ranks", {"loss": loss})
-    assert "already holds" not in capfd.readouterr().err  # a resumed run belongs there
+    assert "already holds" not in printed()  # a resumed run belongs there
 
 
 @slow

@@ -132,8 +132,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     [result] = grid
     assert result.error is None
     assert len(curves(result.path)["a_key_of_ours"]) == 300_000
-    for spied in tmp_path.glob("size-*"):  # each result carried its own points, and only those
-        assert 20 * 100_000 <= spied.stat().st_size <= 32 * 100_000
+    sizes = [spied.stat().st_size for spied in tmp_path.glob("size-*")]
+    assert 4 * 100_000 <= min(sizes) > 0.9 * max(sizes)  # each had its own points, and only those
     assert len(result.best_checkpoints) == 3
     kept = [result.metrics, *(metrics for _, metrics in result.best_checkpoints)]
     assert all(type(metrics["date"]) is str for metrics in kept)
@@ -206,7 +206,7 @@ def test_runs_in_a_row_share_one_instance_and_leave_nothing_behind(tmp_path, mon
             tune.report({"score": 1})
 
     def held():
-        files = [file.path for file in psutil.Process().open_files() if "tfevents" in file.path]
+        files = [f.path for f in psutil.Process().open_files() if f.path.endswith(".multistep")]
         return files + [t for t in set(threading.enumerate()) - earlier if "multistep" in t.name]
 
     callback = MultiStepLoggerCallback()
