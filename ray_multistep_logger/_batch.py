@@ -51,7 +51,10 @@ With None, it is one of a Train run inside the trial, which waits for storage.
 STATE = "state"
 """What the sender needs back after a resume, besides its steps. The data is a dict."""
 SHARED = "shared"
-"""Several processes may send to this sub-run, so its points are to be put in order."""
+"""Several processes may send to this sub-run, so its points are to be put in order.
+
+The data tells whether the sender may be retried, so that a replaced point is no surprise.
+"""
 RELAYED = "relayed"
 """A list of entries from a Train run's journal, for the Tune trial around it."""
 CONTROL = frozenset((MARK, STATE, SHARED, RELAYED))

@@ -34,13 +34,12 @@ from .._batch import (
     join,
 )
 from .._trouble import Trouble
-from .marks import Curves, Mark, counts_only
+from .marks import Curve, Curves, Mark, counts_only
 from .order import Tail
 from .points import Points, steps_of, with_steps
 from .strays import Strays
 
 _REPLACED = "came late from an attempt that had been replaced"
-_TOO_LATE = "came to a sub-run too late to be put in order"
 _SURELY_FINITE = bytes(set(range(256)) - {0x7F, 0xFF})  # as the last byte of a float32
 
 
@@ -69,7 +68,7 @@ class Journal:
         self._states: dict[str, Any] = {}
         self._strays = Strays({}, self._trouble)
         self._tails: dict[tuple[str, str], Tail] = {}
-        self._shared: set[str] = set()
+        self._shared: dict[str, bool] = {}  # whether the last to send there may be retried
         self._relayed: set[tuple[str, str]] = set()
 
     def start(
@@ -117,7 +116,7 @@ class Journal:
             elif kind in UNSTEPPED:
                 entries.append((sub_run, key, kind, [data], None, False))
             elif kind == SHARED:
-                self._shared.add(sub_run)
+                self._shared[sub_run] = data
             elif kind == STATE and attempt >= self._attempt:
                 self._states[sub_run] = data
         self._emit(entries)
@@ -137,9 +136,7 @@ class Journal:
     def _enter(self, column: Column, sender: str, attempt: int) -> Entry | None:
         sub_run, key, kind, data = column
         current = attempt >= self._attempt
-        before = self._curves.get(sub_run, _NONE).get(key) or self._older.get(sub_run, _NONE).get(
-            key
-        )
+        before = _find(sub_run, key, self._curves, self._older)
         if before and attempt < before[2]:
             if attempt != IN_SETUP:  # or else it is a mere repeat
                 self._trouble.lose(count_points(column), _REPLACED)
@@ -151,9 +148,9 @@ class Journal:
         if shared:
             new = self._renumber(sub_run, key, new)
         if current and (sub_run, key) in self._strays.undecided:
-            new = self._strays.screen((sub_run, key), new, in_any_order=shared)
+            new = self._strays.screen((sub_run, key), new)
         if new and shared and current:
-            new, redraw = self._put_in_order((sub_run, key), new)
+            new, redraw = self._put_in_order((sub_run, key), kind, new, sender)
         if not new:
             return None
 
@@ -183,18 +180,19 @@ class Journal:
         counted = (steps > UNCOUNTED.start) & (steps < UNCOUNTED.stop)
         if not counted.any():
             return points
-        last = self._curves.get(sub_run, _NONE).get(key) or self._inherited.get(sub_run, _NONE).get(
-            key
-        )
+        last = _find(sub_run, key, self._curves, self._inherited)
         return with_steps(
             points, np.where(counted, (last[0] if last else -1) + counted.cumsum(), steps)
         )
 
-    def _put_in_order(self, name: tuple[str, str], points: Points) -> tuple[Points, Points]:
-        tail = self._tails.get(name) or self._tails.setdefault(name, Tail(points[:0]))
-        new, redraw, late = tail.add(points, _limits.LATE_BYTES // len(self._tails))
-        self._trouble.lose(late, _TOO_LATE)
-        return new, redraw
+    def _put_in_order(
+        self, name: tuple[str, str], kind: str, points: Points, sender: str
+    ) -> tuple[Points, Points]:
+        if name not in self._tails:
+            floor = self._strays.floors.get(name)
+            self._tails[name] = Tail(join(self.name, *name), kind, floor, self._trouble)
+        room = _limits.LATE_BYTES // len(self._tails)
+        return self._tails[name].add(kind, points, sender, room, may_retry=self._shared[name[0]])
 
     def _cut_back(self) -> None:
         if self._uncut is None:
@@ -229,3 +227,7 @@ class Journal:
 
 
 _NONE: dict[str, Any] = {}
+
+
+def _find(sub_run: str, key: str, first: Curves, second: Curves) -> Curve | None:
+    return first.get(sub_run, _NONE).get(key) or second.get(sub_run, _NONE).get(key)

@@ -78,7 +78,7 @@ class Recorder:
         self.buffer = Buffer(exact=exact)
         self.root = Scope(self, "", None)
         self.scopes = {"": self.root}
-        self._state: dict[str, Any] = {}  # as last sent
+        self._sent_state: dict[str, Any] = {}
         self._outlet = outlet
         self._added: float = 0  # bytes since the last take, less what `log` appended itself
         self._exact_lock = threading.RLock()
@@ -106,6 +106,7 @@ class Recorder:
             scope = self.root.child(name)
             scope.set_step(step)
             scope.writers |= writers
+        self._sent_state = self._state()  # the journal has it from the same mark
 
     def aggregate(self, patterns: list[str], rule: Rule) -> None:
         self.rules.add(patterns, rule, list(self.buffer.tracks.values()))
@@ -188,16 +189,19 @@ class Recorder:
         self._added = 0
         columns = self.buffer.take(closing=closing)
         shared = [name for name in {column[0] for column in columns} if self.scopes[name].shared]
-        columns[:0] = [(name, "", SHARED, None) for name in shared]
-        state = {
-            name: (scope.step, dict(scope.writers))
-            for name, scope in list(self.scopes.items())
-            if scope.step is not None or scope.writers
-        }
-        if state != self._state and not self.is_guest:
-            self._state = state
+        columns[:0] = [(name, "", SHARED, self.is_guest) for name in shared]
+        if not self.is_guest and (state := self._state()) != self._sent_state:
+            self._sent_state = state
             columns.append(("", "", STATE, state))
         outlet.add(columns)
+
+    def _state(self) -> dict[str, Any]:
+        """Give what a resume needs of each scope, parents first."""
+        return {
+            name: (scope.step, dict(scope.writers))
+            for name, scope in list(self.scopes.items())
+            if scope.step != (scope.parent and scope.parent.step) or scope.writers
+        }
 
     def _period(self) -> float:
         return min(_limits.TICK, (self.live_interval or math.inf) / 4)

@@ -19,6 +19,7 @@ class Scope:
     __slots__ = (
         "floors",
         "open_tracks",
+        "parent",
         "recorder",
         "seen",
         "shared",
@@ -30,8 +31,9 @@ class Scope:
     def __init__(self, recorder: "Recorder", sub_run: str, parent: "Scope | None") -> None:
         self.recorder = recorder
         self.sub_run = sub_run
+        self.parent = parent
         self.step: int | None = parent.step if parent else None  # from `set_step`
-        self.shared: bool = parent.shared if parent else False  # in a `sub_run`
+        self.shared = False  # in a `sub_run`
         self.floors: dict[str, int] = {}  # each key's last step before a resume
         self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
         self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
@@ -42,7 +44,12 @@ class Scope:
         if not name or not self.recorder.is_open:
             return self
         scopes, path = self.recorder.scopes, join(self.sub_run, name)
-        return scopes.get(path) or scopes.setdefault(path, Scope(self.recorder, path, self))
+        if path not in scopes:
+            parent = self.child(name.rpartition("/")[0])
+            scopes.setdefault(path, Scope(self.recorder, path, parent))
+        scope = scopes[path]
+        scope.shared |= self.shared
+        return scope
 
     def set_step(self, step: int | None) -> None:
         if not self.recorder.refuses():
@@ -84,6 +91,8 @@ class Scope:
             steps = np.arange(len(values)) + first
         data = pack_many(key, now, steps, values, track.exact, self.recorder.trouble)
         falls = steps[1:] < steps[:-1] if track.room else steps[1:] <= steps[:-1]
+        if self._leaves_order_to_journal():
+            falls &= steps[1:] == steps[:-1]
         for index in np.flatnonzero(falls)[:1]:
             self._warn_not_growing(key, int(steps[index + 1]), int(steps[index]))
         before, track.last_step = track.last_step, int(steps[-1])
@@ -153,14 +162,22 @@ class Scope:
     def _after_step(self, track: Track, step: int, before: int) -> None:
         if track.floor is not None and (before != NO_STEP or step >= track.floor):
             track.floor = None  # a single earlier point may be a baseline that every start logs
-        if step < before or (step == before and not track.room):
+        falls = step < before and not self._leaves_order_to_journal()
+        if falls or (step == before and not track.room):
             self._warn_not_growing(track.key, step, before)
 
+    def _leaves_order_to_journal(self) -> bool:
+        """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
+        return self.shared and not self.recorder.is_guest
+
     def _warn_not_growing(self, key: str, step: int, last_step: int) -> None:
+        effect = f"TensorBoard will hide this key's earlier points from step {step} on"
+        if self.shared:
+            effect = "it replaces any earlier point at that step"
         self.recorder.trouble.warn_once(
             ("step", self.sub_run, key),
             f"key {key!r}: step {step} came after step {last_step}. The point is written, but "
-            f"TensorBoard will hide this key's earlier points from step {step} on. Use a step "
-            "that keeps growing, such as the number of batches since training began. To combine "
-            f'several values of one step, call aggregate({key!r}, "mean") first.',
+            f"{effect}. Use a step that keeps growing, such as the number of batches since "
+            "training began. To combine several values of one step, call "
+            f'aggregate({key!r}, "mean") first.',
         )

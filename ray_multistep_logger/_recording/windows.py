@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _limits
-from .._batch import SCALAR, Column
+from .._batch import SCALAR, UNCOUNTED, Column
 from .._patterns import choose
 from .._trouble import Trouble
 from . import checks
@@ -82,6 +82,8 @@ class Window(Track):
         super().__init__(source.sub_run, source.key, SCALAR, exact=True)
         self.rule = rule
         self.last_step, self.floor, self.room = source.last_step, source.floor, _limits.WINDOW_BYTES
+        if self.floor == UNCOUNTED.start:  # a guest's count begins where a window does
+            self.floor += -(self.floor + 1) % min(rule.every, len(UNCOUNTED) // 2)
         self._source_exact = source.exact
         self._trouble = trouble
         self._open: _Open | None = None

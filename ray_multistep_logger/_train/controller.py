@@ -128,6 +128,7 @@ class Controller:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
         self._receiver.close()
+        self._combine()
         self._run.finish(status)
         if status == "finished":
             self._reducer.close()
@@ -210,7 +211,7 @@ class Controller:
             step, metrics, before = waiting
             if added := {k: v for k, v in metrics.items() if before.get(k, before) is not v}:
                 self._validating = [other for other in self._validating if other is not waiting]
-                columns = [("", "", SHARED, None), *reports.report_columns(added, step)]
+                columns = [("", "", SHARED, True), *reports.report_columns(added, step)]
                 self._validations.write(under("validation", columns), "validation", 1)
 
     def _write_row(self, tag: str, summary: bytes) -> None:

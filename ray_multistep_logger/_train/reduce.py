@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINTS, SCALAR, STEP, UNCOUNTED, Column
+from .._batch import POINTS, SCALAR, SHARED, STEP, UNCOUNTED, Column
 from .._patterns import choose, matches
 from .._trouble import Trouble, warn
 
@@ -76,11 +76,14 @@ class Reducer:
         # By sub-run and key, then rank.
         self._waiting: dict[tuple[str, str], list[_Queue]] = {}
         self._changed: set[tuple[str, str]] = set()
+        self._shared: set[str] = set()
         self.size = 0
 
     def add(self, rank: int, columns: list[Column]) -> None:
         for sub_run, key, kind, data in columns:
-            if (
+            if kind == SHARED:
+                self._shared.add(sub_run)
+            elif (
                 kind == SCALAR
                 and self._operation(key)
                 and STEP.unpack_from(data)[0] not in UNCOUNTED
@@ -101,6 +104,8 @@ class Reducer:
             queues = self._waiting[sub_run, key]
             if all(queue.chunks for queue in queues) and (data := self._combine(key, queues)):
                 columns.append((sub_run, key, SCALAR, data))
+        shared = self._shared.intersection(column[0] for column in columns)
+        columns[:0] = [(sub_run, "", SHARED, True) for sub_run in shared]
         self._changed.clear()
         while self.size > _limits.UNDELIVERED:
             self._give_up(max(self._waiting, key=lambda n: sum(q.size for q in self._waiting[n])))

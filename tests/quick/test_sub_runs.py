@@ -11,11 +11,12 @@ from ray import tune
 
 import readers
 from helpers import line
-from in_memory import Tune
+from in_memory import Train, Tune
 from ray_multistep_logger import (
     SummaryWriter,
     _sub_runs,
     aggregate,
+    flush,
     log,
     log_series,
     log_text,
@@ -197,3 +198,110 @@ def test_a_name_is_text_that_stays_below_the_run(tmp_path):
     for name in (3, "", "/", "x" * 256):
         with pytest.raises((TypeError, ValueError), match=r"name"):
             sub_run(name)
+
+
+def test_a_new_nested_one_has_the_step_of_the_one_around_it():
+    with testing.capture() as points:
+        set_step(7)
+        with sub_run("fold"):
+            for step in (100, 200):
+                set_step(step)
+                with sub_run("val/clean"):
+                    log("a", 1)
+    assert [point.step for point in points] == [100, 200]
+
+
+def test_set_steps_resume_as_they_were_also_where_they_had_ended(run):
+    def restart():
+        run.step()
+        run.save()
+        run.kill()
+        run.start(Model)
+
+    set_step(5)
+    with sub_run("counts"):
+        set_step(None)
+    restart()
+    log("a", 5)
+    with sub_run("counts"):
+        log("a", 0)
+    set_step(None)
+    restart()
+    log("a", 6)
+    run.step()
+    end(run)
+    assert curves(run.folder) == {"a": line([5, 6])}
+    assert curves(run.folder / "counts") == {"a": line([0])}
+
+
+def test_a_task_that_gives_a_key_another_kind_costs_no_other_point(run, warned):
+    for call, key, value in [(log, "a", 0), (log_text, "a", "failed"), (log, "b", 0)]:
+        with in_a_task(sub_run("s")):
+            call(key, value, 0)
+    end(run)
+    assert curves(run.folder / "s") == {"a": [(0, 0)], "b": [(0, 0)]}
+    cause, count = warned()
+    assert "as scalar and now as text" in cause
+    assert "1 were of another kind" in count
+
+
+def test_windows_of_counted_steps_in_a_task_begin_at_its_first(run):
+    aggregate("a", "sum", every=3)
+    with in_a_task(sub_run("s")):
+        for _ in range(6):
+            log("a", 1)
+    end(run)
+    assert curves(run.folder / "s") == {"a": [(0, 3), (1, 3)]}
+
+
+@pytest.mark.parametrize(
+    ("steps", "warns"),
+    [([2, 0, 1], []), ([0, 1, 2, 0], ["second point at step 0"]), ([0, 1, 1, 2], ["aggregate"])],
+)
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_late_point_is_no_mistake_but_a_replaced_one_is(
+    tmp_path, warned, steps, warns, at_once
+):
+    with log_to(tmp_path), sub_run("s"):
+        for part in [steps] if at_once else [[step] for step in steps]:
+            log_series("a", part, part)
+            flush()
+    assert curves(tmp_path / "s") == {"a": line(range(3))}
+    assert all(text in warning for text, warning in zip(warns, warned(), strict=True))
+
+
+def test_a_trial_that_counts_over_a_tasks_point_is_told(run, warned):
+    with in_a_task(sub_run("s")):
+        log("a", 1)
+    run.poll()
+    with sub_run("s"):
+        log("a", 2)
+    end(run)
+    [warning] = warned()
+    assert "give every point its step" in warning
+
+
+def test_late_points_after_a_resume_hide_none_of_the_checkpoints(run, warned):
+    with sub_run("s"):
+        log_series("a", [0, 3, 4], [0, 3, 4])
+    run.step()
+    run.save()
+    run.kill()
+    run.start(Model)
+    for step in (6, 1, 2, 5):
+        with in_a_task(sub_run("s")):
+            log("a", step, step)
+    end(run)
+    assert_all_readers_show(run.folder / "s", {"a": line([0, 3, 4, 5, 6])})
+    [warning] = warned()
+    assert "2 came to a sub-run too late" in warning
+
+
+def test_reduce_keeps_a_sub_runs_order(network, tmp_path):
+    run = Train(tmp_path, reduce={"a": "mean"})
+    run.start(2)
+    for _ in run.each_rank():
+        with sub_run("s"):
+            log_series("a", [3, 4, 1], [3, 4, 1])
+    run.end()
+    assert curves(run.folder / "all_ranks/s") == {"a": line([1, 3, 4])}
