@@ -57,7 +57,9 @@ The data tells whether the sender may be retried, so that a replaced point is no
 """
 RELAYED = "relayed"
 """A list of entries from a Train run's journal, for the Tune trial around it."""
-CONTROL = frozenset((MARK, STATE, SHARED, RELAYED))
+CONFIG = "config"
+"""The values of a `ROW`, with their own types, for the trackers of a run that has no config."""
+CONTROL = frozenset((MARK, STATE, SHARED, RELAYED, CONFIG))
 
 UNCOUNTED = range(-(2**63) + 2**48, -(2**63) + 2**49)
 """A sender that cannot know a key's last step counts in here, and the journal renumbers."""

@@ -10,11 +10,10 @@ from typing import Any
 
 from . import _limits
 from ._backends.tracker import RunInfo, Tracker, check_trackers
-from ._batch import ROW, Column, Origin
+from ._batch import CONFIG, Column, Origin
 from ._delivery import transport
 from ._delivery.mailbox import Address
 from ._delivery.receiver import Receiver, Write
-from ._events import hparams, summaries
 from ._recording import router
 from ._recording.recorder import Recorder
 from ._runs.outputs import Outputs
@@ -53,7 +52,8 @@ class LocalRun:
         self._outputs = Outputs(location, self._trouble, trackers=trackers)
         self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
         self.run = self._outputs.open(self._info)
-        self.run.configure({})
+        self._config: dict[str, Any] = {}
+        self.run.configure(self._config)
         self.run.finish("finished")
         self.recorder = Recorder(self, _limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
@@ -61,10 +61,10 @@ class LocalRun:
 
     def add(self, columns: list[Column]) -> None:
         self.run.journal.write(columns, sender="local", attempt=1)
-        for sub_run, key, kind, data in columns:
-            if kind == ROW and key != hparams.END and not sub_run:
-                content = summaries.builders().Summary.FromString(data[2]).value[0].metadata
-                self.run.configure(hparams.read_start(content.plugin_data.content))
+        for _, _, kind, data in columns:
+            if kind == CONFIG:
+                self._config = self._config | data
+                self.run.configure(self._config)
 
     def send(self) -> None:
         """The journal has passed everything on already."""

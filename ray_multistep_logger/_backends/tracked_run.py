@@ -6,7 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from .. import _limits
-from .._batch import POINT, SCALAR, UNSTEPPED, join, pack_point
+from .._batch import CONFIG, POINT, SCALAR, UNSTEPPED, join, pack_point
 from .._events import summaries
 from .interface import NOTE, Entry
 from .thinning import Budget
@@ -57,7 +57,8 @@ class TrackedRun:
     def unsent(self) -> int:
         queued = sum(_count(what) for what, _ in list(self.inbox) if isinstance(what, list))
         ready = sum(len(points) for _, points in list(self._ready))
-        return queued + ready + len(self._items) + self._budget.size() // POINT.size
+        items = sum(kind != CONFIG for _, kind, _ in list(self._items))
+        return queued + ready + items + self._budget.size() // POINT.size
 
     def work(self) -> bool:
         """Send what is due, and tell whether the run is closed. If this raises, nothing is lost."""
@@ -92,7 +93,7 @@ class TrackedRun:
             what, size = self.inbox.popleft()
             self.size += size
             if isinstance(what, dict):
-                self._items.append(("", "config", (0, 0.0, what)))
+                self._items += [("", CONFIG, (0, 0.0, what))] if what else []
                 continue
             for sub_run, key, kind, new in what:
                 if kind == SCALAR:
@@ -150,10 +151,11 @@ class TrackedRun:
         tracker, (key, kind, (step, _, data)) = self._feed.tracker, self._items[0]
         self._tries += 1
         try:
-            if isinstance(data, dict):
+            if kind == CONFIG:
                 config = {self._free_name(name, None): value for name, value in data.items()}
                 tracker.log_config(self._handle, config)
             elif (value := summaries.decode(kind, data)) is None:
+                kind = "video" if kind == "image" else kind
                 raise NotImplementedError
             else:
                 tracker.log_item(self._handle, key, kind, value, step)
@@ -162,7 +164,7 @@ class TrackedRun:
         except Exception:
             if self._tries < (2 if self.ending else _limits.TRACKER_TRIES):
                 raise
-            self._feed.lose(1)
+            self._feed.lose(int(kind != CONFIG))
         self._feed.moved()
         self._items.popleft()
         self._tries = 0

@@ -78,6 +78,8 @@ def single_image(key: str, pixels: NDArray[Any]) -> bytes:
 
 
 def image(key: str, pixels: NDArray[Any], layout: str) -> bytes:
+    if "C" in layout and len(layout) == pixels.ndim and pixels.shape[layout.index("C")] > 4:
+        raise ValueError(f"shape {pixels.shape} is not {layout}. Give its order as `dataformats`")
     return serialize(key, builders().image("_", to_pixel_bytes(key, pixels), dataformats=layout))
 
 
@@ -169,7 +171,8 @@ def decode(kind: str, summary: bytes) -> Any:
     if kind == "image":
         from PIL import Image
 
-        return Image.open(io.BytesIO(value.image.encoded_image_string))
+        image = Image.open(io.BytesIO(value.image.encoded_image_string))
+        return None if image.format == "GIF" else image  # TensorBoard's form of a video
     if kind == "histogram":
         histogram = value.histo
         edges = np.clip([histogram.min, *histogram.bucket_limit], histogram.min, histogram.max)

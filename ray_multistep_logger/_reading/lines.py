@@ -7,20 +7,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .. import _limits
+from .._trouble import warn_once
 
 Floats = NDArray[np.float64]
 
 
 class Line(NamedTuple):
     key: str
-    group: Any  # its run, or the config value that it is grouped by
+    group: Any  # its run, or else the config value that it is grouped by and its sub-run
     x: NDArray[Any]
     y: Floats
     restarts: NDArray[Any]  # on the x axis
 
 
 def split_into_lines(frame: pd.DataFrame, *, by_time: bool, group_column: str | None) -> list[Line]:
-    """Restarts are the wall times in `frame.attrs`, which `read_scalars` leaves there by run."""
+    """`read_scalars` leaves in `frame.attrs` the wall times of restarts, and sub-runs' names."""
     if "superseded" in frame:
         frame = frame[~frame["superseded"]]
     starts = _starts(frame)
@@ -34,6 +35,13 @@ def split_into_lines(frame: pd.DataFrame, *, by_time: bool, group_column: str | 
     groups = heads[group_column].astype(object).fillna("none") if group_column else heads["run"]
     lines = []
     for part, run, key, group in zip(parts, heads["run"], heads["key"], groups, strict=True):
+        group = (group, frame.attrs.get("sub_runs", {}).get(run, "")) if group_column else run
+        if np.any(steps[part][1:] <= steps[part][:-1]) and not pd.Index(steps[part]).is_unique:
+            warn_once(
+                ("one run", run),
+                f"the run {run!r} has several values of {key!r} at one step, and is drawn as one "
+                "line. If the DataFrame joins several reads, give each its own name in `run`.",
+            )
         x = (times[part] - began[[run]].min()) / 60 if by_time else steps[part]
         order = np.argsort(x, kind="stable") if np.any(x[1:] < x[:-1]) else slice(None)
         moments = frame.attrs.get("restarts", {}).get(run, [])

@@ -121,7 +121,7 @@ def _frame(path: Any, patterns: Any, lineage: bool, group_by: str | None) -> pd.
     if missing := [column for column in needed if column not in path]:
         raise ValueError(
             f"the DataFrame has no column {some_of(missing)}. "
-            "Make it with read_scalars, and give `lineage` and `config` to that"
+            "Make it with read_scalars, which adds some only for `lineage` and `config`"
         )
     return path
 
@@ -146,16 +146,17 @@ def _keys_to_show(found: set[str], patterns: list[str] | None) -> list[str]:
 def _labels(lines: list[Line], group_by: str | None) -> dict[Any, str]:
     names = list(dict.fromkeys(line.group for line in lines))
     if group_by:
-        names.sort(key=lambda value: (1, value) if isinstance(value, str) else (0, value))
-        return {name: f"{group_by} = {name}" for name in names}
+        names.sort(key=lambda name: (isinstance(name[0], str), name))
+        return {(v, sub): f"{group_by} = {v}" + f", {sub}" * bool(sub) for v, sub in names}
+    texts = [str(name) for name in names]
     if len(names) > _NAMED_RUNS:  # Ray's long names are then cut to what tells them apart
-        start = os.path.commonprefix(names).rfind("_") + 1  # noqa: RUF071 (names, not paths)
-        cut = [re.sub(r"_\d{4}(-\d\d){2}_\d\d(-\d\d){2}", "", name[start:]) for name in names]
+        start = os.path.commonprefix(texts).rfind("_") + 1  # noqa: RUF071 (names, not paths)
+        cut = [re.sub(r"_\d{4}(-\d\d){2}_\d\d(-\d\d){2}", "", text[start:]) for text in texts]
         if len(set(cut)) == len(names):
             return {
                 name: "\u2026" * bool(start) + _short(c) for name, c in zip(names, cut, strict=True)
             }
-    return {name: _short(name) for name in names}
+    return {name: _short(text) for name, text in zip(names, texts, strict=True)}
 
 
 def _short(text: str) -> str:

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ def read_scalars(
     trials = [family.add(source.root, folders) if lineage else {} for source, folders in sources]
 
     frames, configs = [], []
+    sub_runs: dict[str, Any] = {}
     for (source, folders), own in zip(sources, trials, strict=True):
         runs = {name: [Piece(s, slice(None), source.name)] for name, s in folders.items()}
         for name, trial in own.items():
@@ -68,7 +70,9 @@ def read_scalars(
         for name, pieces in sorted(runs.items()):
             run = join(source.name, name) or "."
             frames.append(_frame(run, pieces, found - chosen, include_superseded, lineage))
-            configs.append(config_of(name) if config is not False else {})
+            holder, values = config_of(name) if config is not False else (name, {})
+            configs.append(values)
+            sub_runs |= {run: below(holder, name)} if values and name != holder else {}
 
     if not frames:
         shown = getattr(path, "experiment_path", None) or getattr(path, "path", path)
@@ -83,7 +87,8 @@ def read_scalars(
     restarts = {run: at for f in frames for run, at in f.attrs.pop("restarts").items() if at}
     frame = pd.concat(frames, ignore_index=True)
     frame = frame if config is False else _with_configs(frame, frames, configs, names)
-    frame.attrs = {"restarts": restarts} if restarts else {}  # for `plot_scalars`
+    for_plots = {"restarts": restarts, "sub_runs": sub_runs}
+    frame.attrs = {name: by_run for name, by_run in for_plots.items() if by_run}
     return frame
 
 
@@ -134,23 +139,20 @@ def _frame(
     return frame[~frame["key"].isin(unwanted)] if unwanted else frame
 
 
-def _config_finder(source: Source, folders: Folders) -> Callable[[str], dict[str, Any]]:
-    """A sub-run has the config of the nearest folder above it that has one."""
-    known: dict[str, dict[str, Any]] = {}
+def _config_finder(source: Source, folders: Folders) -> Callable[[str], tuple[str, dict[str, Any]]]:
+    """A sub-run has the config of the nearest folder above it that has one. That is given too."""
 
-    def find(name: str) -> dict[str, Any]:
-        if name not in known:
-            stored = source.config or (name in folders and stored_config(source.root.child(name)))
-            # A Train run's row is in its first rank's folder.
-            holders = (folders.get(name), folders.get(join(name, "rank_0")))
-            row = next((holder.row for holder in holders if holder and holder.row), None)
-            if stored:
-                known[name] = hparams.flatten_or_warn(stored, Trouble(), hidden=[])
-            elif row:
-                known[name] = hparams.read_start(row)
-            else:
-                known[name] = find(posixpath.dirname(name)) if name else {}
-        return known[name]
+    @cache
+    def find(name: str) -> tuple[str, dict[str, Any]]:
+        if source.config and name:
+            return find("")
+        if stored := source.config or (name in folders and stored_config(source.root.child(name))):
+            return name, hparams.flatten_or_warn(stored, Trouble(), hidden=[])
+        # A Train run's row is in its first rank's folder.
+        for holder in folders.get(name), folders.get(join(name, "rank_0")):
+            if holder and holder.row:
+                return name, hparams.read_start(holder.row)
+        return find(posixpath.dirname(name)) if name else ("", {})
 
     return find
 
@@ -160,6 +162,7 @@ def _with_configs(
 ) -> pd.DataFrame:
     table = pd.DataFrame(configs, index=range(len(configs)))
     if names is not None:
+        names = [name if name in table else name.removeprefix("config/") for name in names]
         inside = {name: [c for c in table if below(name, c) is not None] for name in names}
         if missing := [name for name, columns in inside.items() if not columns]:
             raise ValueError(

@@ -6,7 +6,7 @@ from time import time
 from typing import Any
 
 from .. import _limits
-from .._batch import POINT, ROW
+from .._batch import CONFIG, POINT, ROW
 from .._events import hparams, summaries
 from .._trouble import some_of, warn, warn_once
 from . import checks, router
@@ -203,8 +203,24 @@ def flush() -> None:
 
 def record_hparams(values: Mapping[str, Any], scope: Scope | None = None) -> None:
     """Give the run itself a row in the HParams tab, unless the callback does."""
-    summary = hparams.start(hparams.flatten(values))
-    (scope or router.scope()).extra(hparams.START, ROW, dict(values), summary, 0, time())
+    record_row(scope or router.scope(), hparams.START, values, hparams.flatten(values), time())
+
+
+def record_row(
+    scope: Scope, tag: str, given: Mapping[str, Any], flat: dict[str, hparams.Value], now: float
+) -> None:
+    if scope.recorder.refuses():
+        return
+    first = scope.memo.setdefault(tag, flat)
+    if later := [name for name, value in flat.items() if first.get(name) != value]:
+        scope.recorder.trouble.warn_once(
+            "second row",
+            f"the HParams tab keeps a run's first row, and so not the later {some_of(later)}. "
+            "Log all hyperparameters in one call.",
+        )
+    if not scope.recorder.exact:
+        scope.recorder.buffer.others.append((scope.sub_run, "", CONFIG, flat))
+    scope.extra(tag, ROW, dict(given), hparams.start(flat), 0, now)
 
 
 def encode_item(key: str, kind: str, encode: Callable[[], bytes | None]) -> bytes | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class Scope:
     __slots__ = (
         "floors",
+        "memo",
         "open_tracks",
         "parent",
         "recorder",
@@ -37,6 +38,7 @@ class Scope:
         self.floors: dict[str, int] = {}  # each key's last step before a resume
         self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
         self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
+        self.memo: dict[str, Any] = {}  # what adapters remember of a key's earlier calls
         # The scalar keys that `log` may append to without calling us.
         self.open_tracks: dict[str, Track] = {}
 
@@ -94,7 +96,7 @@ class Scope:
         if self._leaves_order_to_journal():
             falls &= steps[1:] == steps[:-1]
         for index in np.flatnonzero(falls)[:1]:
-            self._warn_not_growing(key, int(steps[index + 1]), int(steps[index]))
+            self._warn_not_growing(track, int(steps[index + 1]), int(steps[index]))
         before, track.last_step = track.last_step, int(steps[-1])
         track += data
         self._after_step(track, int(steps[0]), before)
@@ -164,20 +166,21 @@ class Scope:
             track.floor = None  # a single earlier point may be a baseline that every start logs
         falls = step < before and not self._leaves_order_to_journal()
         if falls or (step == before and not track.room):
-            self._warn_not_growing(track.key, step, before)
+            self._warn_not_growing(track, step, before)
 
     def _leaves_order_to_journal(self) -> bool:
         """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
         return self.shared and not self.recorder.is_guest
 
-    def _warn_not_growing(self, key: str, step: int, last_step: int) -> None:
+    def _warn_not_growing(self, track: Track, step: int, last_step: int) -> None:
+        key = track.key
         effect = f"TensorBoard will hide this key's earlier points from step {step} on"
         if self.shared:
-            effect = "it replaces any earlier point at that step"
+            effect = f"in the sub-run {self.sub_run!r} it replaces any earlier point at that step"
+        combine = f'To combine several values of one step, call aggregate({key!r}, "mean") first.'
         self.recorder.trouble.warn_once(
             ("step", self.sub_run, key),
             f"key {key!r}: step {step} came after step {last_step}. The point is written, but "
             f"{effect}. Use a step that keeps growing, such as the number of batches since "
-            "training began. To combine several values of one step, call "
-            f'aggregate({key!r}, "mean") first.',
+            f"training began. {combine if track.kind == SCALAR else ''}".rstrip(),
         )

@@ -14,7 +14,7 @@ from .._batch import ROW, to_folders
 from .._events import hparams, summaries
 from .._recording import checks, router
 from .._recording.buffer import KindError
-from .._recording.calls import append_plain, encode_item
+from .._recording.calls import append_plain, encode_item, record_row
 from .._recording.router import here
 from .._recording.scope import Scope
 from .._storage.location import absolute
@@ -181,14 +181,14 @@ class WriterCore:
             run_name, global_step = None, run_name
         if not isinstance(hparam_dict, Mapping):
             raise TypeError(f"hparam_dict must be a mapping, got {checks.describe(hparam_dict)}")
-        start = hparams.start(hparams.flatten(hparam_dict))
+        flat = hparams.flatten(hparam_dict)
         path = os.fspath(name or run_name or str(time.time()))
         if os.path.isabs(path) and (own := os.path.abspath(vars(self)["log_dir"])) in f"{path}/":
             path = os.path.relpath(path, own)  # a common way to name the writer's own run
         row = to_folders(*(part for part in path.split("/") if part != "."))
         _, now = self._add_scalars({row: _to_values(metric_dict)}, "hparams", global_step, None)
         scope = self._scope().child(row)
-        scope.extra(WRITERS_ROW, ROW, dict(hparam_dict), start, 0, now)
+        record_row(scope, WRITERS_ROW, hparam_dict, flat, now)
         scope.extra(hparams.END, ROW, None, hparams.end(failed=False), 0, now)
 
     def flush(self) -> None:

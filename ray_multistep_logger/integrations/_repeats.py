@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._recording.checks import to_scalars
+from .._recording.scope import Scope
 
 
 class WithoutRepeats:
@@ -14,11 +15,10 @@ class WithoutRepeats:
 
     def __init__(self, timings: tuple[str, ...] = ()) -> None:
         self._timings = timings
-        self._last: dict[str, tuple[int, float | None]] = {}
 
-    def new(self, values: Mapping[str, Any], step: int) -> dict[str, float]:
+    def new(self, values: Mapping[str, Any], step: int, scope: Scope) -> dict[str, float]:
         scalars = to_scalars(values)
         points = {k: (step, None if k.endswith(self._timings) else v) for k, v in scalars.items()}
-        new = {key: value for key, value in scalars.items() if self._last.get(key) != points[key]}
-        self._last |= points
+        new = {key: value for key, value in scalars.items() if scope.memo.get(key) != points[key]}
+        scope.memo |= points
         return new

@@ -107,7 +107,8 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
         else:
             step = checks.to_step("step", step)
             step += self._offset(next(iter(metrics), "")) if "epoch" not in metrics else 0
-            self._scope().scalars(self._scalars.new(metrics, step), step, time.time())
+            scope = self._scope()
+            scope.scalars(self._scalars.new(metrics, step, scope), step, time.time())
 
     def log_hyperparams(
         self, params: Any, metrics: Any = None, step: int | None = None, *_: Any, **__: Any

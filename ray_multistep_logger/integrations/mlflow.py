@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlparse
 
 from .._backends.tracker import Tracker
 
@@ -135,6 +136,7 @@ class MLflowTracker(Tracker):
 
 
 def _checked(uri: str) -> str:
+    from mlflow import environment_variables
     from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 
     if uri.startswith("sqlite:///"):
@@ -150,4 +152,11 @@ def _checked(uri: str) -> str:
         raise ValueError(
             f"tracking_uri: MLflow knows no scheme {uri.partition(':')[0]!r}"
         ) from None
+    is_path = urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks")
+    allowed = getattr(environment_variables, "MLFLOW_ALLOW_FILE_STORE", None)
+    if is_path and allowed and not allowed.get():
+        raise ValueError(
+            f"tracking_uri: MLflow no longer writes to a plain path such as {uri!r}. Give "
+            '"sqlite:///mlflow.db" or a server, or set MLFLOW_ALLOW_FILE_STORE=true'
+        )
     return uri

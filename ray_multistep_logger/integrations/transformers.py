@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+from .._recording import router
 from .._recording.calls import log_dict
 from .._writer.summary_writer import adapters_writer
 from ._extras import needs_extra
@@ -36,4 +37,5 @@ class MultiStepTransformersCallback(TrainerCallback):
                 if isinstance(value, str):
                     self._writer.add_text(key, value, state.global_step)
                 elif isinstance(value, numbers.Real):
-                    log_dict(self._scalars.new({key: value}, state.global_step), state.global_step)
+                    new = self._scalars.new({key: value}, state.global_step, router.scope())
+                    log_dict(new, state.global_step)

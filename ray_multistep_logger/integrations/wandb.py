@@ -69,8 +69,12 @@ class WandbTracker(Tracker):
             wandb.Settings(**self._init["settings"])
             wandb.Settings(**{k: v for k in ("project", "mode") if (v := self._init.get(k))})
         except (ValueError, wandb.Error) as error:
-            fields = [problem["loc"] for problem in getattr(error, "errors", list)()]
-            raise ValueError(f"wandb refuses {fields or error}") from None  # and not their values
+            problems: list[Any] = getattr(error, "errors", list)()
+            causes = [  # other kinds of message may show a credential
+                f"{p['loc'][0]} ({p['msg'] if p['type'] == 'literal_error' else p['type']})"
+                for p in problems
+            ]
+            raise ValueError(f"wandb refuses {', '.join(causes) or error}") from None
 
     def open(self, run: Any) -> _Run:
         import wandb

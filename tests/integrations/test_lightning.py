@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import readers
-from ray_multistep_logger import log_to, read_scalars
+from ray_multistep_logger import log_to, read_scalars, sub_run
 from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
 from readers import curves, steps
 
@@ -107,3 +107,21 @@ def test_hyperparameters_with_metrics_and_fabrics_counted_steps(tmp_path):
             fabric.log("a", 1)
     assert readers.hparams(tmp_path) == {"optimizer/lr": 0.5}
     assert curves(tmp_path) == {"hp/final": [(0, 0.5)], "a": [(0, 1), (1, 1), (2, 1)]}
+
+
+def test_one_logger_serves_folds_with_equal_scores(tmp_path):
+    logger = MultiStepLightningLogger()
+    with log_to(tmp_path):
+        for fold in "ab":
+            with sub_run(fold):
+                logger.log_metrics({"accuracy": 1}, 0)
+    assert list(read_scalars(tmp_path)["run"]) == ["a", "b"]
+
+
+def test_hyperparameters_that_come_too_late_for_the_row_are_named(tmp_path, warned):
+    with log_to(tmp_path):
+        logger = MultiStepLightningLogger()
+        for values in {"a": 1}, {"a": 1}, {"a": 1, "b": 2}:
+            logger.log_hyperparams(values)
+    [warning] = warned()
+    assert "not the later 'b'" in warning

@@ -216,7 +216,8 @@ def test_a_server_that_stops_and_starts_again(tmp_path, warned, limits, monkeypa
         (lambda: WandbTracker(projcet="x"), "takes no 'projcet'"),
         (lambda: WandbTracker(id="x"), "sets 'id' itself"),
         (lambda: WandbTracker("a/b"), "project"),
-        (lambda: WandbTracker(mode="sideways"), "mode"),
+        (lambda: WandbTracker(mode="sideways"), "mode .*'offline'"),
+        (lambda: MLflowTracker("mlflow.db"), "sqlite:///"),
     ],
 )
 def test_a_wrong_argument_raises_when_the_tracker_is_made(make, cause):

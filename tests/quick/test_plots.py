@@ -8,7 +8,15 @@ import pandas as pd
 import pytest
 
 from helpers import run_script
-from ray_multistep_logger import log, log_series, log_to, plot_scalars, read_scalars
+from ray_multistep_logger import (
+    SummaryWriter,
+    log,
+    log_series,
+    log_to,
+    plot_scalars,
+    read_scalars,
+    sub_run,
+)
 
 
 def frame_of(curves, key="a", **columns):
@@ -128,3 +136,24 @@ def test_it_needs_no_pyplot(tmp_path):
         print("matplotlib.pyplot" in sys.modules)
     """
     assert run_script(tmp_path, source).endswith("False\n")
+
+
+def test_groups_keep_sub_runs_apart(tmp_path):
+    for seed in (0, 2):
+        with log_to(tmp_path / str(seed)):
+            SummaryWriter().add_hparams({"batch": 32}, {}, run_name=".")
+            for name, loss in ("train", 1), ("val", 9):
+                with sub_run(name):
+                    log("loss", loss + seed)
+    figure = plot_scalars(read_scalars(tmp_path, config="config/batch"), group_by="batch")
+    assert [list(line.get_ydata()) for line in figure.axes[0].lines] == [[2], [10]]
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert labels == ["batch = 32, train", "batch = 32, val"]
+
+
+def test_joined_reads_need_names_of_their_own_which_may_be_numbers(warned):
+    plot_scalars(pd.concat([frame_of({".": [1, 2]}), frame_of({".": [3, 4]})]))
+    [warning] = warned()
+    assert "give each its own name" in warning
+    figure = plot_scalars(frame_of({1: [1, 2], 2: [3, 4]}))
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["1", "2"]

@@ -259,9 +259,7 @@ def test_windows_of_counted_steps_in_a_task_begin_at_its_first(run):
     [([2, 0, 1], []), ([0, 1, 2, 0], ["second point at step 0"]), ([0, 1, 1, 2], ["aggregate"])],
 )
 @pytest.mark.parametrize("at_once", [False, True])
-def test_a_late_point_is_no_mistake_but_a_replaced_one_is(
-    tmp_path, warned, steps, warns, at_once
-):
+def test_a_late_point_is_no_mistake_but_a_replaced_one_is(tmp_path, warned, steps, warns, at_once):
     with log_to(tmp_path), sub_run("s"):
         for part in [steps] if at_once else [[step] for step in steps]:
             log_series("a", part, part)

@@ -259,3 +259,8 @@ def test_a_missing_media_extra_warns_once(tmp_path, warned, monkeypatch):
 def test_a_mistake_names_the_tag(tmp_path, call):
     with pytest.raises((TypeError, ValueError), match="'tag'"), SummaryWriter(tmp_path) as writer:
         call(writer)
+
+
+def test_an_image_in_another_order_names_the_fix(tmp_path):
+    with SummaryWriter(tmp_path) as writer, pytest.raises(ValueError, match=r"8, 3\).*dataformats"):
+        writer.add_image("a", np.zeros((8, 8, 3)))

@@ -17,6 +17,7 @@ from helpers import line, wait_for
 from in_memory import Train, Tune
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
+    SummaryWriter,
     Tracker,
     flush,
     log,
@@ -274,3 +275,22 @@ def test_the_tracker_in_the_docs(tmp_path, monkeypatch):
     assert len(source.splitlines()) <= 20
     [file] = tmp_path.glob("*.csv")
     assert [row.split(",")[:3] for row in file.read_text().splitlines()] == [["loss", "0.5", "3"]]
+
+
+def test_a_blocks_config_is_its_hparams_rows_with_their_own_types(tmp_path):
+    tracker = Memory()
+    with log_to(tmp_path, trackers=[tracker]):
+        SummaryWriter().add_hparams({"batch": 32, "decay": 0.0}, {})
+        SummaryWriter("val").add_hparams({"folds": 5}, {}, run_name=".")
+    first, second = tracker.run["configs"]
+    assert repr(first) == "{'batch': 32, 'decay': 0.0}"
+    assert second == first | {"folds": 5}
+
+
+def test_a_video_is_not_passed_off_as_an_image(tmp_path, warned):
+    tracker = Memory()
+    with log_to(tmp_path, trackers=[tracker]):
+        SummaryWriter().add_video("v", np.zeros((1, 2, 3, 8, 8)), 0)
+    assert tracker.run["items"] == []
+    [warning] = warned()
+    assert "takes no video" in warning
