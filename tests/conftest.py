@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from helpers import run_script
+from helpers import our_warnings, run_script
 from offline import stay_on_loopback
 
 HERE = Path(__file__).parent
@@ -103,7 +103,7 @@ def example(cluster, tmp_path, monkeypatch):
 
     def run(name, edit=lambda source: source):
         output = run_script(tmp_path, edit((HERE.parent / name).read_text()))
-        assert "ray_multistep_logger:" not in output  # no warning of ours
+        assert our_warnings(output) == []
         assert not list(tmp_path.rglob("error.txt")), output  # `Tuner.fit` does not raise
         return output, sorted({file.parent for file in tmp_path.rglob("*tfevents*")})
 

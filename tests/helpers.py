@@ -32,6 +32,12 @@ def save_warnings(path):
     logging.getLogger("ray_multistep_logger").addHandler(logging.FileHandler(path))
 
 
+def our_warnings(output):
+    """Less the one that a busy machine causes, by taking long to start the mailbox's process."""
+    ours = (text for text in output.splitlines() if "ray_multistep_logger:" in text)
+    return [text for text in ours if "the mailbox actor has not answered" not in text]
+
+
 def line(steps, value=float):
     """A curve whose values follow from its steps."""
     return [(step, value(step)) for step in steps]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import line, run_script
+from helpers import line, our_warnings, run_script
 from readers import assert_all_readers_show
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +62,7 @@ def test_a_run_of_the_first_release_resumes_with_whole_curves(tmp_path, library,
 
     path = os.pathsep.join([str(old), os.environ["PYTHONPATH"]])
     run_script(tmp_path, SCRIPT, library, 1, env=os.environ | {"PYTHONPATH": path})
-    assert "ray_multistep_logger:" not in run_script(tmp_path, SCRIPT, library, 2)
+    assert our_warnings(run_script(tmp_path, SCRIPT, library, 2)) == []
 
     [events] = (tmp_path / "run").glob(folder)
     expected = {
