@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import readers
-from helpers import line, run_script, start_script, wait_for
+from helpers import line, our_warnings, run_script, start_script, wait_for
 from ray_multistep_logger import read_scalars
 from readers import assert_all_readers_show, curves
 
@@ -163,7 +163,7 @@ def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, s
                     member.kill()
     before = {file.name: file.read_bytes() for file in readers.event_files(events())}
 
-    assert "ray_multistep_logger:" not in run_script(tmp_path, KILLED, 2, *arguments)
+    assert our_warnings(run_script(tmp_path, KILLED, 2, *arguments)) == []
     history, folder = json.loads((tmp_path / "history 2").read_text()), events()
     assert history[:2] == [1, 1]
     loss = [(-1, 0), *line(range(2000 * len(history)), lambda step: history[step // 2000])]
