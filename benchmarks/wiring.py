@@ -179,7 +179,8 @@ def tracker_rows():
 
         times = medians(partial(minute, both), partial(minute, []), rounds=3)
         yield Row("A minute's trial with both trackers", "with none", *times, "s", None, 1.05)
-        times = many(MultiStepLoggerCallback(trackers=both[:1])), many(MLflowLoggerCallback(uri))
+        rays = MLflowLoggerCallback(uri, experiment_name="rays")
+        times = many(MultiStepLoggerCallback(trackers=both[:1])), many(rays)
         yield Row("200 trials of 20 numbers, to MLflow", "Ray's callback", *times, "s", None, 1)
         many(MultiStepLoggerCallback(trackers=both), held := Held(every=100))
     ray.shutdown()
