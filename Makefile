@@ -32,10 +32,11 @@ picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
 
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest tests/quick tests/tune tests/train --numprocesses 2 --dist worksteal
+	.venv-oldest/bin/pytest -m "not release" tests/quick tests/tune tests/train \
+		--numprocesses 2 --dist worksteal
 
 test-release: .venv/.dev
-	.venv/bin/pytest -m release --numprocesses 2 --dist worksteal
+	.venv/bin/pytest -m "release or long" --numprocesses 2 --dist worksteal
 
 # Dependency groups need pip 25.1.
 %/bin/pip:

@@ -33,6 +33,7 @@ def test_readme(example):
     assert curves(Path(printed, folder.name)) == curves(folder)
 
 
+@pytest.mark.release
 def test_quickstart(example):
     output, folders = example("examples/quickstart.py")
     assert f"tensorboard --logdir {folders[0].parent}\n" in output

@@ -173,6 +173,7 @@ def test_a_trial_that_crashes_is_one_run_in_both(tmp_path, database, warned):
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.release
 def test_trains_controller_gets_the_settings_and_its_workers_do_not(
     tmp_path, database, monkeypatch
 ):

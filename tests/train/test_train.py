@@ -109,6 +109,7 @@ def test_rank0_only_and_two_runs_into_one_log_dir(tmp_path, printed):
     assert f"{logs} already holds a Train run" in printed()
 
 
+@pytest.mark.long
 def test_a_restart_a_fatal_error_and_a_resumed_run(tmp_path, printed):
     folder = tmp_path / "logs"
 
@@ -159,6 +160,7 @@ def test_storage_on_s3(tmp_path, s3):
 
 
 @pytest.mark.parametrize("with_tune_callback", [True, pytest.param(False, marks=slow)])
+@pytest.mark.long
 def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_callback):
     made_on_the_driver = MultiStepTrainCallback(reduce={"a": "sum"})
 

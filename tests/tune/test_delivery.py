@@ -193,7 +193,7 @@ def test_asha_stops_and_reused_actors(tmp_path):
         assert curves(folder)["window"] == [(max(0, steps[case] - 2), steps[case])]
 
 
-@pytest.mark.parametrize("reuse_actors", [False, True])
+@pytest.mark.parametrize("reuse_actors", [pytest.param(False, marks=pytest.mark.long), True])
 def test_hyperband_pauses_keep_history_and_the_baseline(tmp_path, reuse_actors):
     folders = run(
         counting_trainable(tmp_path),

@@ -136,6 +136,7 @@ slow = pytest.mark.release
         pytest.param(4, "s3", "disk", marks=slow),
     ],
 )
+@pytest.mark.long
 def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, storage, log_dir):
     s3 = request.getfixturevalue("s3") if "s3" in (storage, log_dir) else None
 
@@ -174,6 +175,7 @@ def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, s
     assert readers.statuses(folder) == ["success"]
 
 
+@pytest.mark.long
 def test_ctrl_c_loses_nothing_and_gives_no_final_status(tmp_path):
     with first_attempt(tmp_path, live_interval=1000) as (driver, folder):
         driver.send_signal(signal.SIGINT)

@@ -58,6 +58,7 @@ def test_a_crash_between_checkpoints(tmp_path):
         assert readers.statuses(folder) == ["success"]
 
 
+@pytest.mark.long
 def test_a_baseline_from_setup_wipes_no_history(tmp_path):
     class Model(tune.Trainable):
         def setup(self, config):

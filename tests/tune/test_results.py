@@ -255,6 +255,7 @@ def test_a_forgotten_callback_warns_once_and_keeps_nothing(tmp_path):
     assert (folder / "result.json").stat().st_size < 2000
 
 
+@pytest.mark.long
 def test_a_heavy_trial_stops_filling_the_results_that_tune_holds_on_to(tmp_path):
     def train(config):
         for first in range(0, 5_000_000, 100_000):

@@ -68,6 +68,7 @@ def test_a_mailbox_killed_as_a_stopper_ends_the_run_is_replaced(tmp_path, monkey
     assert "mailbox actor died" in warning
 
 
+@pytest.mark.long
 def test_a_frozen_mailbox_hangs_nobody(tmp_path):
     def train(config):
         from ray_multistep_logger import _limits
