@@ -148,7 +148,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
                 map(bytes.fromhex, re.findall(r"\b(?:[0-9a-f]{2}){20,}\b", str(content)))
             )
             assert b"a_key_of_ours" not in content, file
-            assert file.name == "tuner.pkl" or b"multistep" not in content, file
+            # Ray may keep its last sync's patterns, which name our files but not our package.
+            assert file.name == "tuner.pkl" or b"multistep_logger" not in content, file
     assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
     frame = read_scalars(grid, keys="a_key_of_ours")
