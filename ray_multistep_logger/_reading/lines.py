@@ -32,10 +32,13 @@ def split_into_lines(frame: pd.DataFrame, *, by_time: bool, group_column: str | 
     values, heads = frame["value"].to_numpy(np.float64), frame.iloc[starts[:-1]]
     parts = list(map(slice, starts[:-1], starts[1:]))
     began = pd.Series([times[part].min() for part in parts], heads["run"].to_numpy(), float)
-    groups = heads[group_column].astype(object).fillna("none") if group_column else heads["run"]
+    groups = list(heads["run"])
+    if group_column:
+        chosen, sub_runs = heads[group_column].astype(object), frame.attrs.get("sub_runs", {})
+        pairs = zip(chosen.fillna("none"), heads["run"], strict=True)
+        groups = [(value, sub_runs.get(run, "")) for value, run in pairs]
     lines = []
     for part, run, key, group in zip(parts, heads["run"], heads["key"], groups, strict=True):
-        group = (group, frame.attrs.get("sub_runs", {}).get(run, "")) if group_column else run
         if np.any(steps[part][1:] <= steps[part][:-1]) and not pd.Index(steps[part]).is_unique:
             warn_once(
                 ("one run", run),

@@ -72,7 +72,8 @@ def read_scalars(
             frames.append(_frame(run, pieces, found - chosen, include_superseded, lineage))
             holder, values = config_of(name) if config is not False else (name, {})
             configs.append(values)
-            sub_runs |= {run: below(holder, name)} if values and name != holder else {}
+            if values and name != holder:
+                sub_runs[run] = below(holder, name)
 
     if not frames:
         shown = getattr(path, "experiment_path", None) or getattr(path, "path", path)
