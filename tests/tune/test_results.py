@@ -133,7 +133,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     assert result.error is None
     assert len(curves(result.path)["a_key_of_ours"]) == 300_000
     sizes = [spied.stat().st_size for spied in tmp_path.glob("size-*")]
-    assert 4 * 100_000 <= min(sizes) > 0.9 * max(sizes)  # each had its own points, and only those
+    assert 4 * 100_000 <= min(sizes) <= max(sizes) <= 32 * 100_000
+    assert min(sizes) > 0.9 * max(sizes)  # each had its own points, and only those
     assert len(result.best_checkpoints) == 3
     kept = [result.metrics, *(metrics for _, metrics in result.best_checkpoints)]
     assert all(type(metrics["date"]) is str for metrics in kept)
@@ -148,8 +149,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
                 map(bytes.fromhex, re.findall(r"\b(?:[0-9a-f]{2}){20,}\b", str(content)))
             )
             assert b"a_key_of_ours" not in content, file
-            # Ray may keep its last sync's patterns, which name our files but not our package.
-            assert file.name == "tuner.pkl" or b"multistep_logger" not in content, file
+            content = content.replace(b"*tfevents*.multistep", b"")  # Ray's last sync left it out
+            assert file.name == "tuner.pkl" or b"multistep" not in content, file
     assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
     frame = read_scalars(grid, keys="a_key_of_ours")
@@ -207,11 +208,11 @@ def test_runs_in_a_row_share_one_instance_and_leave_nothing_behind(tmp_path, mon
             tune.report({"score": 1})
 
     def held():
-        files = [f.path for f in psutil.Process().open_files() if f.path.endswith(".multistep")]
-        return files + [t for t in set(threading.enumerate()) - earlier if "multistep" in t.name]
+        files = {file.path for file in psutil.Process().open_files() if "tfevents" in file.path}
+        return files | {thread for thread in threading.enumerate() if "multistep" in thread.name}
 
     callback = MultiStepLoggerCallback()
-    earlier = set(threading.enumerate())
+    earlier = held()
     unused = pickle.dumps(callback)
     (tmp_path / "first").mkdir()
     monkeypatch.chdir(tmp_path / "first")
@@ -224,7 +225,7 @@ def test_runs_in_a_row_share_one_instance_and_leave_nothing_behind(tmp_path, mon
     second = run(train, tmp_path / "second", config={"value": 2}, callbacks=[callback])
     assert curves(second) == {"a": line(range(3), lambda _: 2)}
     assert not (tmp_path / "first").exists()
-    assert held() == []
+    assert held() - earlier == set()
     wait_for(lambda: not mailboxes())
     assert (tmp_path / "warnings").read_text() == ""
 
