@@ -101,10 +101,7 @@ def many_keys(keys, folder):
 
 
 def many_trials(count):
-    """Give the driver's CPU time for all the trials, and its own thread's for a result and a poll.
-
-    The store's threads write during the results of a long run, and after those of a short one.
-    """
+    """Give the driver's CPU time for all the trials, and for one result and one poll."""
     with tempfile.TemporaryDirectory() as folder:
         trials, callback = make_trials(Path(folder), count), MultiStepLoggerCallback()
 
@@ -119,16 +116,10 @@ def many_trials(count):
                     callback.on_trial_result(0, trials, trial, result)
                     callback.on_step_end(0, trials)
 
-        each = []
-
-        def whole():
-            start()
-            began = time.thread_time()
-            results()
-            each.append((time.thread_time() - began) * 1e6 / (5 * count))
-            callback.on_experiment_end([])
-
-        return cpu_microseconds(whole, 1000), *each
+        parts = [
+            cpu_microseconds(p) for p in (start, results, partial(callback.on_experiment_end, []))
+        ]
+        return sum(parts) / 1000, parts[1] / (5 * count)
 
 
 def reduce(points, each):
