@@ -1,4 +1,4 @@
-"""Runs that release 0.1.0 started and checkpointed, resumed by today's code."""
+"""Runs that earlier releases started and checkpointed, resumed by today's code."""
 
 import os
 import subprocess
@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from helpers import line, our_warnings, run_script
-from readers import assert_all_readers_show
+from readers import assert_all_readers_show, curves
 
 ROOT = Path(__file__).parents[2]
-FIRST_RELEASE = "82756ef"
+COMMITS = {"0.1.0": "82756ef", "0.2.0": "9c999b8"}
 
 SCRIPT = """
     import os, sys
@@ -22,14 +22,33 @@ SCRIPT = """
     import ray_multistep_logger
     from ray_multistep_logger import MultiStepLoggerCallback, MultiStepTrainCallback, log
 
-    here, library, attempt = Path.cwd(), sys.argv[1], int(sys.argv[2])
+    here, library, attempt, release = Path.cwd(), sys.argv[1], int(sys.argv[2]), sys.argv[3]
     ray.init(address="local", num_cpus=2, include_dashboard=False)
+
+    @ray.remote(num_cpus=0)
+    def evaluate(evaluation):
+        with evaluation:
+            log("in a task", attempt)
+
+    def log_with_no_step(step):
+        log("counted", attempt)
+        with ray_multistep_logger.sub_run("fold"):
+            log("counted", attempt)
+            if step % 10 == 0:
+                ray.get(evaluate.remote(ray_multistep_logger.sub_run("tasks")))
+        with ray_multistep_logger.sub_run("epochs"):
+            if step % 10 == 5:
+                ray_multistep_logger.set_step(step + 100)
+            elif step % 10 == 1:
+                log("set", attempt)
 
     def train(config=None):
         assert (here in Path(ray_multistep_logger.__file__).parents) == (attempt == 1)
         api = tune if library == "tune" else ray.train
         for step in range(step_in(api.get_checkpoint()) + 1, 41):
             log("loss", attempt, step)
+            if release != "0.1.0":
+                log_with_no_step(step)
             if step % 10 == 0:
                 saved = checkpoint_at(here, step, api.Checkpoint) if step == 20 else None
                 api.report({"score": attempt}, checkpoint=saved)
@@ -51,22 +70,30 @@ SCRIPT = """
 """
 
 
+@pytest.mark.parametrize("release", COMMITS)
 @pytest.mark.parametrize(
     ("library", "folder"), [("tune", "train_*"), ("train", "tensorboard/rank_0")]
 )
-def test_a_run_of_the_first_release_resumes_with_whole_curves(tmp_path, library, folder):
+def test_a_run_of_an_earlier_release_resumes_with_whole_curves(tmp_path, library, folder, release):
     old = tmp_path / "old"
     old.mkdir()
-    archive = ["git", "-C", ROOT, "archive", FIRST_RELEASE, "ray_multistep_logger"]
+    archive = ["git", "-C", ROOT, "archive", COMMITS[release], "ray_multistep_logger"]
     subprocess.run(["tar", "-x", "-C", old], input=subprocess.check_output(archive), check=True)
 
     path = os.pathsep.join([str(old), os.environ["PYTHONPATH"]])
-    run_script(tmp_path, SCRIPT, library, 1, env=os.environ | {"PYTHONPATH": path})
-    assert our_warnings(run_script(tmp_path, SCRIPT, library, 2)) == []
+    run_script(tmp_path, SCRIPT, library, 1, release, env=os.environ | {"PYTHONPATH": path})
+    assert our_warnings(run_script(tmp_path, SCRIPT, library, 2, release)) == []
 
     [events] = (tmp_path / "run").glob(folder)
+    by_report = [(1, 1), (2, 1), (3, 2), (4, 2)]
     expected = {
         "loss": line(range(1, 41), lambda step: 1 if step <= 20 else 2),
-        f"ray/{library}/score": [(1, 1), (2, 1), (3, 2), (4, 2)],
+        f"ray/{library}/score": by_report,
     }
     assert_all_readers_show(events, expected)
+    if release != "0.1.0":
+        counted = {"counted": line(range(40), lambda step: 1 if step < 20 else 2)}
+        assert_all_readers_show(events, counted)
+        assert_all_readers_show(events / "fold", counted)
+        assert curves(events / "fold/tasks") == {"in a task": [(n - 1, v) for n, v in by_report]}
+        assert curves(events / "epochs") == {"set": [(0, 1), (105, 1), (115, 2), (125, 2)]}
