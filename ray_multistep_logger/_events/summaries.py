@@ -71,10 +71,7 @@ def single_image(key: str, pixels: NDArray[Any]) -> bytes:
         layout = "CHW"
     else:
         raise ValueError(f"shape {pixels.shape} is not HW, HWC or CHW with 1, 3 or 4 channels")
-    _check_size(pixels)
-    if pixels.dtype.kind in "iu" and pixels.dtype != np.uint8:
-        pixels = _clip(key, pixels.astype(np.int64), 255).astype(np.uint8)
-    return image(key, pixels, layout)
+    return image(key, to_pixel_bytes(key, pixels, masks=False), layout)
 
 
 def image(key: str, pixels: NDArray[Any], layout: str) -> bytes:
@@ -139,12 +136,15 @@ def _check_size(array: NDArray[Any]) -> None:
         raise ValueError(f"it has {array.size:,} numbers; the limit is {_limits.MEDIA_ELEMENTS:,}")
 
 
-def to_pixel_bytes(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+def to_pixel_bytes(key: str, pixels: NDArray[Any], *, masks: bool = True) -> NDArray[np.uint8]:
+    """With `masks`, integers that are all 0 or 1 are black and white, as in the other writers."""
     _check_size(pixels)
     if not pixels.size:
         raise ValueError(f"shape {pixels.shape} holds no pixel")
     if pixels.dtype == np.uint8:
         return pixels
+    if pixels.dtype.kind in "iu" and not (masks and pixels.max() <= 1):
+        return _clip(key, pixels.astype(np.int64), 255).astype(np.uint8)
     scaled = _clip(key, pixels.astype(np.float32), 1) * 255
     return np.asarray(scaled, np.uint8)
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import io
 import json
 import math
 import pickle
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import tensorboardX
 import torch.utils.tensorboard
+from PIL import Image
 
 import readers
 from helpers import run_script
@@ -264,3 +266,18 @@ def test_a_mistake_names_the_tag(tmp_path, call):
 def test_an_image_in_another_order_names_the_fix(tmp_path):
     with SummaryWriter(tmp_path) as writer, pytest.raises(ValueError, match=r"8, 3\).*dataformats"):
         writer.add_image("a", np.zeros((8, 8, 3)))
+
+
+@pytest.mark.parametrize(("value", "shown"), [(90, 90), (1, 255)])
+@pytest.mark.parametrize(
+    ("method", "shape"), [("add_video", (1, 2, 3, 8, 8)), ("add_images", (1, 3, 8, 8))]
+)
+def test_integers_are_pixel_values_unless_they_are_a_mask(
+    tmp_path, warned, method, shape, value, shown
+):
+    with SummaryWriter(tmp_path) as writer:
+        getattr(writer, method)("a", np.full(shape, value, np.int64))
+    [(_, stored)] = readers.values(tmp_path, "a")
+    picture = Image.open(io.BytesIO(stored.image.encoded_image_string))
+    assert picture.convert("L").getextrema() == (shown, shown)
+    assert warned() == []
