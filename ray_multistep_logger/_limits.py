@@ -59,6 +59,9 @@ EAGER_IN_SETUP = 100
 EAGER_IN_CHILD = 100
 """A writer's calls that are stored at once in a child process, which its pool may kill."""
 
+HISTORY_BYTES = 64 << 10
+"""What a writer keeps in memory for `export_scalars_to_json`. The rest is in a temporary file."""
+
 GUESTS = 32
 """Connections that one task or actor process keeps for later calls, of each kind."""
 

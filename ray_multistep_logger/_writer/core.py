@@ -20,6 +20,7 @@ from .._recording.scope import Scope
 from .._storage.location import absolute
 from .._trouble import warn_once
 from .events import WRITERS_ROW, FileWriter, warn_of_purge, warning_of
+from .history import ScalarHistory
 from .target import Target
 
 W = TypeVar("W", bound="WriterCore")
@@ -69,14 +70,14 @@ class WriterCore:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "scalar_dict"}
+        return {name: value for name, value in vars(self).items() if name != "_history"}
 
     def __getattr__(self, name: str) -> Any:
-        """Make the originals' other attributes when they are first asked for."""
+        """Make the rarely used attributes when they are first asked for."""
         makers: dict[str, Callable[[], Any]] = {
             "default_bins": lambda: summaries.default_bins().tolist(),
             "kwargs": dict,
-            "scalar_dict": dict,
+            "_history": ScalarHistory,
         }
         if name not in makers:
             raise AttributeError(f"'SummaryWriter' object has no attribute {name!r}")
@@ -154,15 +155,22 @@ class WriterCore:
         values = _to_values(tag_scalar_dict)
         runs = {to_folders(key, name): {key: value} for name, value in values.items()}
         step, now = self._add_scalars(runs, key, global_step, walltime)
-        for name, value in values.items():
-            line = os.path.join(vars(self)["log_dir"], key, name)
-            self.scalar_dict.setdefault(line, []).append([now, step, value])
+        self._history.add(os.path.join(vars(self)["log_dir"], key), now, step, values)
+
+    @property
+    def scalar_dict(self) -> dict[str, list[list[float]]]:
+        """A copy of what the next export will write. Assigning to it clears that."""
+        return dict(self._history.lines())
+
+    @scalar_dict.setter
+    def scalar_dict(self, _: object) -> None:
+        vars(self).pop("_history", None)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
         """Write what `add_scalars` has been given since the last export."""
         with open(path, "w") as file:
             json.dump(self.scalar_dict, file)
-        self.scalar_dict.clear()
+        self.scalar_dict = {}
 
     def add_hparams(
         self,

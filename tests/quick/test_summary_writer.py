@@ -6,6 +6,7 @@ import io
 import json
 import math
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import matplotlib.figure
@@ -17,7 +18,7 @@ from PIL import Image
 
 import readers
 from helpers import run_script
-from ray_multistep_logger import SummaryWriter, log_to, read_scalars
+from ray_multistep_logger import SummaryWriter, _limits, log_to, read_scalars
 from readers import curves
 
 ORIGINALS = [tensorboardX.SummaryWriter, torch.utils.tensorboard.SummaryWriter]
@@ -281,3 +282,17 @@ def test_integers_are_pixel_values_unless_they_are_a_mask(
     picture = Image.open(io.BytesIO(stored.image.encoded_image_string))
     assert picture.convert("L").getextrema() == (shown, shown)
     assert warned() == []
+
+
+def test_add_scalars_holds_no_point_in_memory_and_exports_them_all(tmp_path):
+    writer = SummaryWriter("logs", write_to_disk=False)
+    tracemalloc.start()
+    for step in range(10_000):
+        writer.add_scalars("lines", {"x": step}, step)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3 * _limits.HISTORY_BYTES  # in a list they would take over 20 times that limit
+    writer.export_scalars_to_json(tmp_path / "lines.json")
+    exported = json.loads((tmp_path / "lines.json").read_text())
+    assert [point[1:] for point in exported["logs/lines/x"]] == [[s, s] for s in range(10_000)]
+    assert writer.scalar_dict == {}
