@@ -145,8 +145,8 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
 
 
 def _validation_batches(trainer: Any) -> int:
-    """Work out how many came before this validation. Give 0 if their number is not fixed."""
-    loop = trainer.fit_loop.epoch_loop
+    """Count the current loader's batches before this validation. Give 0 if that is not fixed."""
+    loop, loader = trainer.fit_loop.epoch_loop, trainer._results.dataloader_idx or 0
     with suppress(ArithmeticError, TypeError, ValueError):
         every = trainer.val_check_batch
         if epochs := trainer.check_val_every_n_epoch:
@@ -154,7 +154,7 @@ def _validation_batches(trainer: Any) -> int:
             done = trainer.current_epoch // epochs * in_an_epoch + (loop.batch_idx + 1) // every
         else:
             done = (loop.total_batch_idx + 1) // every
-        return max(0, int((done - 1) * max(trainer.num_val_batches)))
+        return max(0, int((done - 1) * trainer.num_val_batches[loader]))
     return 0
 
 

@@ -69,6 +69,23 @@ def test_a_resume_hides_no_validation_step(tmp_path):
     assert steps(shown["val_epoch"]) == [2, 5, 8, 11]
 
 
+def test_each_validation_loader_goes_on_from_its_own_count(tmp_path):
+    class TwoLoaders(Model):
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self.log(f"val {dataloader_idx}", 1.0, on_step=True, add_dataloader_idx=False)
+
+        def val_dataloader(self):
+            return [torch.utils.data.DataLoader(torch.ones(size, 1)) for size in (5, 2)]
+
+    for epochs in (1, 2):
+        with log_to(tmp_path / "run"):
+            saved = next(tmp_path.glob("checkpoints/*"), None)
+            trainer(tmp_path, epochs).fit(TwoLoaders(), ckpt_path=saved)
+    shown = curves(tmp_path / "run")
+    assert steps(shown["val 0_step"]) == list(range(10))
+    assert steps(shown["val 1_step"]) == list(range(4))
+
+
 @pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
 def test_the_cli_and_a_profiler_under_both_names(tmp_path, monkeypatch, package):
     pl, cli = importlib.import_module(package), importlib.import_module(f"{package}.cli")
