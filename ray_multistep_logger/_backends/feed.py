@@ -2,13 +2,40 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections import deque
 from typing import Any
 
 from .. import _limits
 from .._events.credentials import redact, scrub
 from .._trouble import Trouble
-from .tracked_run import TrackedRun
 from .tracker import Tracker
+
+
+class QueuedRun(ABC):
+    """What a feed knows of each run that it serves."""
+
+    def __init__(self) -> None:
+        self.queue: deque[tuple[Any, int]] = deque()  # what waits for `work`, with its size
+        self.size = 0  # of what has left the queue, and has not been sent
+        self.work_at = 0.0
+        self.failures = 0
+
+    @abstractmethod
+    def work(self) -> bool:
+        """Send what is due, and tell whether the run is closed. If this raises, nothing is lost."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Have the next `work` send everything and close the run."""
+
+    @abstractmethod
+    def measure(self) -> int:
+        """Work out `size` anew."""
+
+    @abstractmethod
+    def unsent(self) -> int:
+        """Count the points that the tracker lacks."""
 
 
 class Feed:
@@ -19,20 +46,20 @@ class Feed:
         self._trouble = trouble
         self._lock = threading.RLock()
         self._wake = threading.Event()
-        self._runs: dict[TrackedRun, None] = {}  # those that are open, or have something to send
+        self._runs: dict[QueuedRun, None] = {}  # those that are open, or have something to send
         self._moved_at = 0.0
         self._stop_at: float | None = None  # set when the end has come
         self._thread = threading.Thread(target=self._run, name="multistep-tracker", daemon=True)
         self._thread.start()
 
-    def put(self, run: TrackedRun, what: Any, size: int) -> bool:
+    def put(self, run: QueuedRun, what: Any, size: int) -> bool:
         """Tell whether there was room."""
         with self._lock:
             if size and self.size + size > _limits.TRACKER_BYTES:
                 self.warn("full", "cannot keep up. Newer points are left out until it has room.")
                 return False
             self.size += size
-            run.inbox.append((what, size))
+            run.queue.append((what, size))
             self._runs[run] = None
         if self.size > _limits.TRACKER_BYTES // 4 and not run.failures:
             run.work_at = 0.0
@@ -78,7 +105,7 @@ class Feed:
                 if run.work_at <= time.monotonic() and not self._is_over():
                     self._work(run)
 
-    def _work(self, run: TrackedRun) -> None:
+    def _work(self, run: QueuedRun) -> None:
         closed = False
         run.work_at = time.monotonic() + _limits.TRACK_EVERY
         try:
@@ -96,7 +123,7 @@ class Feed:
             self.size -= run.size
             run.size = run.measure()
             self.size += run.size
-            if closed and not run.inbox:
+            if closed and not run.queue:
                 del self._runs[run]
             if closed:
                 run.work_at = 0.0

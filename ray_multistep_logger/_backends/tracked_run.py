@@ -3,33 +3,28 @@
 import hashlib
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _limits
 from .._batch import CONFIG, POINT, SCALAR, UNSTEPPED, join, pack_point
 from .._events import summaries
+from .feed import Feed, QueuedRun
 from .interface import NOTE, Entry
 from .thinning import Budget
 from .tracker import RunInfo
-
-if TYPE_CHECKING:
-    from .feed import Feed
 
 RESTART = "multistep/restart"
 THINNED = "multistep/points_only_in_event_files"
 _CLOSED = object()
 
 
-class TrackedRun:
+class TrackedRun(QueuedRun):
     """A back end. `work` runs in the feed's thread, and the other methods only queue."""
 
-    def __init__(self, feed: "Feed", info: RunInfo) -> None:
+    def __init__(self, feed: Feed, info: RunInfo) -> None:
+        super().__init__()
         self.status = "interrupted"  # unless it is told otherwise
         self.ending = False
-        self.inbox: deque[tuple[Any, int]] = deque()  # entries or a config, and their size
-        self.size = 0  # of what has left the inbox
-        self.work_at = 0.0
-        self.failures = 0
         self._feed = feed
         self._info = info
         self._handle: Any = _CLOSED
@@ -55,15 +50,14 @@ class TrackedRun:
             self._feed.put(self, [], 0)
 
     def unsent(self) -> int:
-        queued = sum(_count(what) for what, _ in list(self.inbox) if isinstance(what, list))
+        queued = sum(_count(what) for what, _ in list(self.queue) if isinstance(what, list))
         ready = sum(len(points) for _, points in list(self._ready))
         items = sum(kind != CONFIG for _, kind, _ in list(self._items))
         return queued + ready + items + self._budget.size() // POINT.size
 
     def work(self) -> bool:
-        """Send what is due, and tell whether the run is closed. If this raises, nothing is lost."""
         tracker, ending = self._feed.tracker, self.ending
-        self._sort_inbox(ending)
+        self._sort_queue(ending)
         if self._handle is _CLOSED:
             self._handle = tracker.open(self._info)
         while self._ready:
@@ -88,9 +82,9 @@ class TrackedRun:
         self._names: dict[tuple[str, str], str] = {}
         self._taken: set[str] = set()
 
-    def _sort_inbox(self, ending: bool) -> None:
-        for _ in range(len(self.inbox)):
-            what, size = self.inbox.popleft()
+    def _sort_queue(self, ending: bool) -> None:
+        for _ in range(len(self.queue)):
+            what, size = self.queue.popleft()
             self.size += size
             if isinstance(what, dict):
                 self._items += [("", CONFIG, (0, 0.0, what))] if what else []
