@@ -29,8 +29,9 @@ def log_to(
 
     The same training code then runs in a plain script or a debugger, and shows live. A relative
     path is resolved on entry. If the folder has event files already, the first point of each key
-    supersedes that key's earlier points from its step on. Blocks may nest: the innermost wins.
-    Each block is a new run of each of `trackers`.
+    supersedes that key's earlier points from its step on. Blocks may nest, and a thread uses the
+    innermost one that it has entered itself, or else the latest one. Each block is a new run of
+    each of `trackers`.
     """
     local = LocalRun(absolute(directory, "directory"), check_trackers(trackers))
     with router.block(local.recorder):

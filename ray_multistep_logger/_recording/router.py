@@ -26,22 +26,25 @@ forked = False
 class Entered:
     """A scope, and its open tracks one look-up nearer."""
 
-    __slots__ = ("scope", "tracks")
+    __slots__ = ("has_ended", "scope", "tracks")
 
     def __init__(self, scope: Scope) -> None:
         self.scope, self.tracks = scope, scope.open_tracks
+        self.has_ended = False  # a block's, which a thread or asyncio task may outlive
 
 
 _run = OUTSIDE  # the trial's or the Train worker's
 _blocks: list[Recorder] = []  # from `log_to` and `capture`, innermost last
 _process = Entered(OUTSIDE.root)  # what those two come to, for all threads
-_entered = ContextVar("ray_multistep_logger", default=_process)  # a `sub_run` sets it
+_entered = ContextVar("ray_multistep_logger", default=_process)  # blocks and sub-runs set it
 
 here = _entered.get
 """What `scope()` would give, as far as is known already. For `log`, which has no time for more."""
 
 
 def scope() -> Scope:
+    if here().has_ended:
+        enter(_process)
     if here() is _process and _process.scope is OUTSIDE.root:
         for find in finders:
             find()
@@ -61,14 +64,18 @@ def enter(entered: Entered) -> None:
 
 @contextmanager
 def block(recorder: Recorder) -> Iterator[None]:
-    """Send the calls of all threads to `recorder`, and close it at the end."""
-    outer = here()
+    """Send the calls of this thread to `recorder`, and close it at the end.
+
+    Threads that have entered no block themselves use the latest that is open.
+    """
+    outer, inner = here(), Entered(recorder.root)
     try:
         _blocks.append(recorder)
         _refresh()
-        enter(_process)
+        enter(inner)
         yield
     finally:
+        inner.has_ended = True
         enter(outer)
         if recorder in _blocks:  # not so in a forked child
             _blocks.remove(recorder)

@@ -1,5 +1,6 @@
 """Event files: their names, the restart rule, and storage that fails."""
 
+import contextvars
 import errno
 import os
 import random
@@ -207,6 +208,29 @@ def test_log_to_is_live_and_a_second_run_follows_the_restart_rule(tmp_path, monk
         tmp_path / "run", {"loss": [(0, 1), (1, 1), (2, 2)], "accuracy": [(9, 1)]}
     )
     assert not [t for t in set(threading.enumerate()) - threads if "multistep" in t.name]
+
+
+def test_a_thread_uses_the_block_that_it_entered(tmp_path):
+    def work(name):
+        with log_to(tmp_path / name):
+            both_inside.wait()
+            log(name, 1, 1)
+            both_inside.wait()
+
+    both_inside = threading.Barrier(2, timeout=60)
+    threads = [threading.Thread(target=work, args=(name,)) for name in "ab"]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert [curves(tmp_path / name) for name in "ab"] == [{name: [(1, 1)]} for name in "ab"]
+
+
+def test_an_asyncio_task_that_outlives_a_block_uses_the_one_around_it(tmp_path):
+    with log_to(tmp_path / "outer"):
+        with log_to(tmp_path / "inner"):
+            log("a", 0, 0)
+            of_the_task = contextvars.copy_context()
+        of_the_task.run(log, "a", 1, 1)
+    assert curves(tmp_path / "outer") == {"a": [(1, 1)]}
 
 
 def test_a_forked_child_does_not_write_its_parents_points(tmp_path):
