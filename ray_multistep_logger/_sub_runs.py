@@ -75,8 +75,8 @@ class SubRun:
         if self._address and self._is_from_elsewhere(scope):
             sender = _join(self._address, self._rules)
             recorder = sender.recorder
-        inner = (_NO_RUN if recorder is router.OUTSIDE else recorder).root.child(path)
-        inner.shared = True
+        inner = Scope(_NO_RUN if recorder is router.OUTSIDE else recorder, path)
+        inner.buffer.shared = True
         _visits.set((*_visits.get(), _Visit(self, path, router.here(), sender)))
         router.enter(Entered(inner))
         return self

@@ -42,7 +42,7 @@ def log(key: str, value: Any, step: Any = None) -> None:
             at = step
         elif step is not None:
             at = AS_INT[type(step)](step)
-        elif (at := here().scope.step) is None:  # type: ignore[assignment]
+        elif (at := here().buffer.current.step) is None:  # type: ignore[assignment]
             at = track.last_step + 1
         pack = track.pack
         point = pack(time(), at, value)
@@ -99,7 +99,7 @@ def _log_plain(values: dict[str, Any], step: Any) -> bool:
     tracks = entered.tracks
     try:
         if step is None:
-            step = entered.scope.step
+            step = entered.buffer.current.step
         if type(step) is not int:
             step = AS_INT[type(step)](step)
         for key, value in values.items():
@@ -211,7 +211,7 @@ def record_row(
 ) -> None:
     if scope.recorder.refuses():
         return
-    first = scope.memo.setdefault(tag, flat)
+    first = scope.buffer.memo.setdefault(tag, flat)
     if later := [name for name, value in flat.items() if first.get(name) != value]:
         scope.recorder.trouble.warn_once(
             "second row",

@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from .. import _limits
@@ -13,7 +14,6 @@ from .._batch import SHARED, STATE, Column, Resume, below
 from .._trouble import Trouble, warn_once
 from .buffer import Buffer
 from .pump import Job, Pump
-from .scope import Scope
 from .track import Track
 from .windows import Rule, Rules
 
@@ -76,8 +76,6 @@ class Recorder:
         self.sent_at = time.monotonic()  # everything logged before this has left
         self.trouble = Trouble()
         self.buffer = Buffer(exact=exact)
-        self.root = Scope(self, "", None)
-        self.scopes = {"": self.root}
         self._sent_state: dict[str, Any] = {}
         self._outlet = outlet
         self._added: float = 0  # bytes since the last take, less what `log` appended itself
@@ -101,18 +99,15 @@ class Recorder:
         self.resumed = resume
         for sub_run, steps in resume["steps"].items():
             if (name := below(folder, sub_run)) is not None:
-                self.root.child(name).floors = steps
-        for name, (step, writers) in resume["states"].get(folder, {}).items():
-            scope = self.root.child(name)
-            scope.set_step(step)
-            scope.writers |= writers
-        self._sent_state = self._state()  # the journal has it from the same mark
+                self.buffer.sub_run(name).resumed_steps = steps
+        self.buffer.restore(resume["states"].get(folder, {}))
+        self._sent_state = self.buffer.state()  # the journal has it from the same mark
 
     def aggregate(self, patterns: list[str], rule: Rule) -> None:
-        self.rules.add(patterns, rule, list(self.buffer.tracks.values()))
+        self.rules.add(patterns, rule, self.buffer.tracks)
         for recorder in list(_open):  # writers outside any run share their rules
             if recorder.rules is self.rules:
-                recorder._close_tracks()
+                recorder.buffer.close_tracks()
 
     def address(self, *, make: bool = False) -> Any:
         if (outlet := self._outlet) is None:
@@ -148,7 +143,7 @@ class Recorder:
 
     def flush(self, *, closing: bool = False) -> None:
         if outlet := self._outlet:
-            self.then(outlet.flush, closing=closing)
+            self.then(partial(self._flush, outlet), closing=closing)
 
     def close(self, patience: float = threading.TIMEOUT_MAX) -> bool:
         if (outlet := self._shut()) and self._pump:
@@ -166,13 +161,12 @@ class Recorder:
 
     def _shut(self) -> Outlet | None:
         outlet, self._outlet = self._outlet, None
-        self._close_tracks()
+        self.buffer.close_tracks()
         return outlet
 
-    def _close_tracks(self) -> None:
-        """Make the next `log` of each key come by way of its scope."""
-        for scope in list(self.scopes.values()):
-            scope.open_tracks.clear()
+    def _flush(self, outlet: Outlet) -> None:
+        self._pass_state_on(outlet)  # RLlib's runners hear of no checkpoint, but flush before one
+        outlet.flush()
 
     def _hand_over(self, outlet: Outlet, tracks: list[Track] | None) -> None:
         with self._exact_lock:
@@ -188,20 +182,18 @@ class Recorder:
     def _pass_on(self, outlet: Outlet, closing: bool) -> None:
         self._added = 0
         columns = self.buffer.take(closing=closing)
-        shared = [name for name in {column[0] for column in columns} if self.scopes[name].shared]
+        shared = [
+            name for name in {column[0] for column in columns} if self.buffer.sub_runs[name].shared
+        ]
         columns[:0] = [(name, "", SHARED, self.is_guest) for name in shared]
-        if not self.is_guest and (state := self._state()) != self._sent_state:
-            self._sent_state = state
-            columns.append(("", "", STATE, state))
         outlet.add(columns)
+        if closing:
+            self._pass_state_on(outlet)
 
-    def _state(self) -> dict[str, Any]:
-        """Give what a resume needs of each scope, parents first."""
-        return {
-            name: (scope.step, dict(scope.writers))
-            for name, scope in list(self.scopes.items())
-            if scope.step != (scope.parent and scope.parent.step) or scope.writers
-        }
+    def _pass_state_on(self, outlet: Outlet) -> None:
+        if not self.is_guest and (state := self.buffer.state()) != self._sent_state:
+            self._sent_state = state
+            outlet.add([("", "", STATE, state)])
 
     def _period(self) -> float:
         return min(_limits.TICK, (self.live_interval or math.inf) / 4)
@@ -218,7 +210,7 @@ class Recorder:
             self._pass_on(outlet, closing=False)
             if crowded:  # `log` counts no bytes, so its next call is made to wait for room
                 self._added = math.inf
-                self._close_tracks()
+                self.buffer.close_tracks()
             outlet.send()
 
 

@@ -24,18 +24,21 @@ forked = False
 
 
 class Entered:
-    """A scope, and its open tracks one look-up nearer."""
+    """A scope, with what `log` needs of it one look-up nearer."""
 
-    __slots__ = ("has_ended", "scope", "tracks")
+    __slots__ = ("buffer", "has_ended", "scope", "tracks")
 
     def __init__(self, scope: Scope) -> None:
-        self.scope, self.tracks = scope, scope.open_tracks
+        self.point_at(scope)
         self.has_ended = False  # a block's, which a thread or asyncio task may outlive
+
+    def point_at(self, scope: Scope) -> None:
+        self.scope, self.buffer, self.tracks = scope, scope.buffer, scope.open_tracks
 
 
 _run = OUTSIDE  # the trial's or the Train worker's
 _blocks: list[Recorder] = []  # from `log_to` and `capture`, innermost last
-_process = Entered(OUTSIDE.root)  # what those two come to, for all threads
+_process = Entered(Scope(OUTSIDE))  # what those two come to, for all threads
 _entered = ContextVar("ray_multistep_logger", default=_process)  # blocks and sub-runs set it
 
 here = _entered.get
@@ -45,7 +48,7 @@ here = _entered.get
 def scope() -> Scope:
     if here().has_ended:
         enter(_process)
-    if here() is _process and _process.scope is OUTSIDE.root:
+    if here() is _process and _process.scope.recorder is OUTSIDE:
         for find in finders:
             find()
     return here().scope
@@ -68,7 +71,7 @@ def block(recorder: Recorder) -> Iterator[None]:
 
     Threads that have entered no block themselves use the latest that is open.
     """
-    outer, inner = here(), Entered(recorder.root)
+    outer, inner = here(), Entered(Scope(recorder))
     try:
         _blocks.append(recorder)
         _refresh()
@@ -84,8 +87,7 @@ def block(recorder: Recorder) -> Iterator[None]:
 
 
 def _refresh() -> None:
-    root = (_blocks[-1] if _blocks else _run).root
-    _process.scope, _process.tracks = root, root.open_tracks
+    _process.point_at(Scope(_blocks[-1] if _blocks else _run))
 
 
 def _leave_to_parent() -> None:

@@ -1,67 +1,41 @@
 """Where a checked call lands: one sub-run of one recorder, with its steps."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINT, SCALAR, UNCOUNTED, below, join
+from .._batch import POINT, SCALAR, UNCOUNTED, join
 from . import checks
+from .recorder import Recorder
 from .track import NO_STEP, Track, pack_many
 from .windows import Window
 
-if TYPE_CHECKING:
-    from .recorder import Recorder
-
 
 class Scope:
-    __slots__ = (
-        "floors",
-        "memo",
-        "open_tracks",
-        "parent",
-        "recorder",
-        "seen",
-        "shared",
-        "step",
-        "sub_run",
-        "writers",
-    )
+    __slots__ = ("buffer", "open_tracks", "recorder", "sub_run")
 
-    def __init__(self, recorder: "Recorder", sub_run: str, parent: "Scope | None") -> None:
+    def __init__(self, recorder: Recorder, sub_run: str = "") -> None:
         self.recorder = recorder
-        self.sub_run = sub_run
-        self.parent = parent
-        self.step: int | None = parent.step if parent else None  # from `set_step`
-        self.shared = False  # in a `sub_run`
-        self.floors: dict[str, int] = {}  # each key's last step before a resume
-        self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
-        self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
-        self.memo: dict[str, Any] = {}  # what adapters remember of a key's earlier calls
-        # The scalar keys that `log` may append to without calling us.
-        self.open_tracks: dict[str, Track] = {}
+        self.sub_run = sub_run if recorder.is_open else ""
+        self.buffer = recorder.buffer.sub_run(self.sub_run)
+        self.open_tracks = self.buffer.open_tracks
 
     def child(self, name: str) -> "Scope":
-        if not name or not self.recorder.is_open:
+        if not name:
             return self
-        scopes, path = self.recorder.scopes, join(self.sub_run, name)
-        if path not in scopes:
-            parent = self.child(name.rpartition("/")[0])
-            scopes.setdefault(path, Scope(self.recorder, path, parent))
-        scope = scopes[path]
-        scope.shared |= self.shared
+        scope = Scope(self.recorder, join(self.sub_run, name))
+        scope.buffer.shared |= self.buffer.shared
         return scope
 
     def set_step(self, step: int | None) -> None:
         if not self.recorder.refuses():
-            for scope in list(self.recorder.scopes.values()):
-                if below(self.sub_run, scope.sub_run) is not None:
-                    scope.step = step
+            self.buffer.set_step(step)
 
     def allow_repeat(self, key: str, step: int) -> None:
         """Let the key's next point be at its last step again, with no warning."""
-        track = self.recorder.buffer.tracks.get((self.sub_run, key))
+        track = self.buffer.tracks.get(key)
         if track is not None and track.last_step == step:
             track.last_step -= 1
 
@@ -69,14 +43,14 @@ class Scope:
         recorder = self.recorder
         if recorder.refuses():
             return
-        step = self.step if step is None else step
-        tracks = self._claim(values, SCALAR)
-        for (key, value), claimed in zip(values.items(), tracks, strict=True):
-            track = self._taker(claimed)
+        step = self.buffer.current.step if step is None else step
+        tracks = self._tracks_for(values, SCALAR)
+        for value, own in zip(values.values(), tracks, strict=True):
+            track = self._taker(own)
             while not self._append(track, value, step, now):
                 pass
-            if track.floor is None and not (recorder.exact or recorder.eager):
-                self.open_tracks[key] = track
+            if track.count_from is None and not (recorder.exact or recorder.eager):
+                recorder.buffer.open_track(self.buffer, track)
             if 0 < track.room <= len(track):
                 recorder.then(lambda: None)  # which folds it
         recorder.after_call(tracks, len(tracks) * POINT.size)
@@ -86,8 +60,8 @@ class Scope:
     ) -> None:
         if self.recorder.refuses():
             return
-        [claimed] = self._claim([key], SCALAR)
-        track = self._taker(claimed)
+        [own] = self._tracks_for([key], SCALAR)
+        track = self._taker(own)
         if steps is None:
             checks.to_step(key, (first := self._count(track)) + len(values) - 1)
             steps = np.arange(len(values)) + first
@@ -101,16 +75,16 @@ class Scope:
         track += data
         self._after_step(track, int(steps[0]), before)
         if len(steps) > 1:
-            track.floor = None
-        self.recorder.after_call([claimed], len(data))
+            track.count_from = None
+        self.recorder.after_call([own], len(data))
 
     def item(
         self, key: str, kind: str, value: Any, summary: bytes, step: int | None, now: float
     ) -> None:
         if self.recorder.refuses():
             return
-        [track] = self._claim([key], kind)
-        step = self.step if step is None else step
+        [track] = self._tracks_for([key], kind)
+        step = self.buffer.current.step if step is None else step
         step = self._count(track) if step is None else step
         before, track.last_step = track.last_step, step
         self._after_step(track, step, before)
@@ -123,14 +97,14 @@ class Scope:
             self.recorder.buffer.others.append((self.sub_run, key, kind, item))
             self.recorder.after_call([], len(data) + _limits.OVERHEAD)
 
-    def _claim(self, keys: Any, kind: str) -> list[Track]:
-        floor = UNCOUNTED.start if self.recorder.is_guest else None
-        return self.recorder.buffer.claim(self.sub_run, keys, kind, self.floors, floor)
+    def _tracks_for(self, keys: Any, kind: str) -> list[Track]:
+        count_from = UNCOUNTED.start if self.recorder.is_guest else None
+        return self.recorder.buffer.tracks_for(self.buffer, keys, kind, count_from)
 
     def _taker(self, track: Track) -> Track:
         """Give the key's window, if a rule says that it has one."""
         if track.window is None and (rule := self.recorder.rules.find(track.key)):
-            self._claim(rule.keys(track.key), SCALAR)
+            self._tracks_for(rule.keys(track.key), SCALAR)
             window = Window(track, rule, self.recorder.trouble)
             if track.window is None:  # or else another thread was quicker
                 track.window = window
@@ -152,30 +126,30 @@ class Scope:
         return True
 
     def _count(self, track: Track) -> int:
-        if track.floor is not None and self.recorder.resumed.get("guessed"):
+        if track.count_from is not None and self.recorder.resumed.get("guessed"):
             self.recorder.trouble.warn_once(
                 "guessed",
                 "the checkpoint that this run resumes has no readable mark, so steps that count "
                 f"themselves go on after their last stored point, as {track.key!r} does after "
-                f"step {track.floor}. Points from after the checkpoint stay in the curves.",
+                f"step {track.count_from}. Points from after the checkpoint stay in the curves.",
             )
         return checks.to_step(track.key, track.next_step())
 
     def _after_step(self, track: Track, step: int, before: int) -> None:
-        if track.floor is not None and (before != NO_STEP or step >= track.floor):
-            track.floor = None  # a single earlier point may be a baseline that every start logs
+        if track.count_from is not None and (before != NO_STEP or step >= track.count_from):
+            track.count_from = None  # one earlier point may be a baseline that every start logs
         falls = step < before and not self._leaves_order_to_journal()
         if falls or (step == before and not track.room):
             self._warn_not_growing(track, step, before)
 
     def _leaves_order_to_journal(self) -> bool:
         """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
-        return self.shared and not self.recorder.is_guest
+        return self.buffer.shared and not self.recorder.is_guest
 
     def _warn_not_growing(self, track: Track, step: int, last_step: int) -> None:
         key = track.key
         effect = f"TensorBoard will hide this key's earlier points from step {step} on"
-        if self.shared:
+        if self.buffer.shared:
             effect = f"in the sub-run {self.sub_run!r} it replaces any earlier point at that step"
         combine = f'To combine several values of one step, call aggregate({key!r}, "mean") first.'
         self.recorder.trouble.warn_once(

@@ -24,7 +24,7 @@ EXACT_POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
 class Track(bytearray):
     """Keys of other kinds have one too, which stays empty."""
 
-    __slots__ = ("floor", "key", "kind", "last_step", "pack", "room", "sub_run", "window")
+    __slots__ = ("count_from", "key", "kind", "last_step", "pack", "room", "sub_run", "window")
 
     def __init__(self, sub_run: str, key: str, kind: str, *, exact: bool) -> None:
         self.sub_run = sub_run
@@ -33,7 +33,7 @@ class Track(bytearray):
         self.pack = (EXACT_POINT if exact else POINT).pack
         self.last_step = NO_STEP
         # After a resume, the step to count on from, until the key's own points are past doubt.
-        self.floor: int | None = None
+        self.count_from: int | None = None
         self.room = 0  # up to this length, `log` may append a point that repeats the last step
         self.window: Track | None = None  # what takes the key's points since `aggregate`
 
@@ -42,8 +42,8 @@ class Track(bytearray):
         return self.pack == EXACT_POINT.pack
 
     def next_step(self) -> int:
-        if self.floor is not None:
-            return self.floor + 1
+        if self.count_from is not None:
+            return self.count_from + 1
         return 0 if self.last_step == NO_STEP else self.last_step + 1
 
     def cut(self) -> bytes:

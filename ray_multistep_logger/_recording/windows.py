@@ -81,9 +81,10 @@ class Window(Track):
     def __init__(self, source: Track, rule: Rule, trouble: Trouble) -> None:
         super().__init__(source.sub_run, source.key, SCALAR, exact=True)
         self.rule = rule
-        self.last_step, self.floor, self.room = source.last_step, source.floor, _limits.WINDOW_BYTES
-        if self.floor == UNCOUNTED.start:  # a guest's count begins where a window does
-            self.floor += -(self.floor + 1) % min(rule.every, len(UNCOUNTED) // 2)
+        self.last_step, self.count_from = source.last_step, source.count_from
+        self.room = _limits.WINDOW_BYTES
+        if self.count_from == UNCOUNTED.start:  # a guest's count begins where a window does
+            self.count_from += -(self.count_from + 1) % min(rule.every, len(UNCOUNTED) // 2)
         self._source_exact = source.exact
         self._trouble = trouble
         self._open: _Open | None = None

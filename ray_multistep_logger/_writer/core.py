@@ -208,7 +208,7 @@ class WriterCore:
             self._target.close()
 
     def _scope(self) -> Scope:
-        return self._target.find() if self._target else router.MUTED.root
+        return self._target.find() if self._target else Scope(router.MUTED)
 
     def _when(self, key: str, step: Any, walltime: Any) -> tuple[int, float]:
         step = self._metadata[0] if step is None else step

@@ -25,7 +25,7 @@ class Claim(NamedTuple):
 def claim_name(scope: Scope, directory: str, first_choice: str, claim: Claim) -> str:
     path = plain_path(directory)
     if claim.family:
-        seen = scope.seen.setdefault(claim.family, [])
+        seen = scope.buffer.seen.setdefault(claim.family, [])
         seen += [claim.token] * (claim.token not in seen)
         number = seen.index(claim.token)
         identity = f"\0{claim.family} {number}"
@@ -39,17 +39,17 @@ def claim_name(scope: Scope, directory: str, first_choice: str, claim: Claim) ->
         choices = ["" if own else first_choice]
         choices += [to_folders(*parts[-count:]) for count in range(1, len(parts) + 1)]
     if claim.nests:
-        parents = scope.seen.setdefault("", [])  # each a path, a NUL and a name
+        parents = scope.buffer.seen.setdefault("", [])  # each a path, a NUL and a name
         found = (entry.split("\0") for entry in sorted(parents, key=len, reverse=True))
         choices[:0] = [
             join(name, to_folders(rest)) for p, name in found if (rest := below(p, path))
         ]
-    if identity not in scope.writers:
-        taken = set(scope.writers.values())
-        scope.writers[identity] = next(c for c in _then_numbers(choices) if c not in taken)
-    if claim.nests and (entry := f"{path}\0{scope.writers[identity]}") not in parents:
+    if identity not in scope.buffer.writers:
+        taken = set(scope.buffer.writers.values())
+        scope.buffer.writers[identity] = next(c for c in _then_numbers(choices) if c not in taken)
+    if claim.nests and (entry := f"{path}\0{scope.buffer.writers[identity]}") not in parents:
         parents.append(entry)
-    return scope.writers[identity]
+    return scope.buffer.writers[identity]
 
 
 def plain_path(directory: str) -> str:

@@ -28,7 +28,7 @@ class Target:
 
     _claim: Claim | None = None  # with none, it shares its sub-run with any other
     # The router's scope at the last call, and ours for it.
-    last: tuple[Scope | None, Scope] = (None, router.OUTSIDE.root)
+    last: tuple[Scope | None, Scope] = (None, Scope(router.OUTSIDE))
 
     def __init__(self, directory: str, sub_run: str, claim: Claim | None = None) -> None:
         self._directory = directory
@@ -70,14 +70,14 @@ class Target:
         if self._address and self._own is None and not (self._guest and self._guest.is_open):
             self._guest = _join(self._address)
         if self._guest is not None:
-            return self._inside(self._guest.root)
+            return self._inside(Scope(self._guest))
         if outer.recorder is not router.OUTSIDE:
             return outer
         with _opening:
             if self._own is None or not self._own.is_open:
                 self._own = self._open_own()
-            self.last = outer, self._own.root
-            return self._own.root
+            self.last = outer, Scope(self._own)
+            return self.last[1]
 
     def flush(self) -> None:
         for recorder in (self._own, self._guest, router.scope().recorder):

@@ -19,6 +19,10 @@ class WithoutRepeats:
     def new(self, values: Mapping[str, Any], step: int, scope: Scope) -> dict[str, float]:
         scalars = to_scalars(values)
         points = {k: (step, None if k.endswith(self._timings) else v) for k, v in scalars.items()}
-        new = {key: value for key, value in scalars.items() if scope.memo.get(key) != points[key]}
-        scope.memo |= points
+        new = {
+            key: value
+            for key, value in scalars.items()
+            if scope.buffer.memo.get(key) != points[key]
+        }
+        scope.buffer.memo |= points
         return new

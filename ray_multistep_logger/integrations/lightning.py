@@ -139,7 +139,7 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
         if not (trainer and trainer.ckpt_path and trainer.validating and trainer.state.fn == "fit"):
             return 0
         if key not in self._offsets:
-            marked = self._scope().floors.get(key)
+            marked = self._scope().buffer.resumed_steps.get(key)
             self._offsets[key] = _validation_batches(trainer) if marked is None else marked + 1
         return self._offsets[key]
 

@@ -18,6 +18,7 @@ from helpers import line, wait_for
 from in_memory import Network, Train, Tune
 from ray_multistep_logger import aggregate, flush, log, log_dict, log_text, read_scalars, set_step
 from ray_multistep_logger._recording import router
+from ray_multistep_logger._recording.scope import Scope
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._train.controller import EnclosingTrial
 from readers import assert_all_readers_show, curves
@@ -297,7 +298,7 @@ def test_train_inside_tune_drops_an_old_attempts_late_batch(run, tmp_path, warne
     inner.start()
     log("a", 2)
     flush()
-    late.sender.recorder.root.scalars({"a": 9}, 0, 0.0)
+    Scope(late.sender.recorder).scalars({"a": 9}, 0, 0.0)
     late.close()
     inner.end()
     end(run)

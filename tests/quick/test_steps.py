@@ -1,5 +1,6 @@
 """Steps that are set or counted, and `aggregate`."""
 
+import contextlib
 import logging
 import math
 import threading
@@ -26,6 +27,7 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
     set_step,
+    sub_run,
     testing,
 )
 
@@ -235,3 +237,17 @@ def test_a_wrong_rule_raises_and_changes_nothing(arguments, cause):
             aggregate(**{"keys": "b", "how": "mean"} | arguments)
         log("b", 1)
         assert points == [("b", 1, 0)]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a", "a/b", "a/b/c", "d"]), st.booleans())))
+def test_a_sub_run_has_the_latest_step_that_was_set_in_it_or_around_it(calls):
+    expected, latest = [], {}
+    with testing.capture() as points:
+        for number, (name, sets) in enumerate(calls, 1):
+            with sub_run(name) if name else contextlib.nullcontext():
+                set_step(number) if sets else log(str(number), 0)
+            if sets:
+                latest[name] = number
+            else:
+                expected.append(max([0, *(n for at, n in latest.items() if name.startswith(at))]))
+    assert [point.step for point in points] == expected
