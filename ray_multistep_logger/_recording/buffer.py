@@ -6,6 +6,7 @@ from typing import Any
 from .. import _limits
 from .._batch import Column
 from .track import Track
+from .windows import Rule
 
 
 class KindError(ValueError):
@@ -60,6 +61,7 @@ class Buffer:
         self.sub_runs = {"": SubRunBuffer("", None)}  # parents first
         self.tracks: list[Track] = []
         self.others: list[Column] = []
+        self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
         self._exact = exact
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
 

@@ -104,7 +104,7 @@ class Recorder:
         self._sent_state = self.buffer.state()  # the journal has it from the same mark
 
     def aggregate(self, patterns: list[str], rule: Rule) -> None:
-        self.rules.add(patterns, rule, self.buffer.tracks)
+        self.rules.add(patterns, rule, self.buffer.rules_in_use)
         for recorder in list(_open):  # writers outside any run share their rules
             if recorder.rules is self.rules:
                 recorder.buffer.close_tracks()

@@ -105,6 +105,7 @@ class Scope:
         """Give the key's window, if a rule says that it has one."""
         if track.window is None and (rule := self.recorder.rules.find(track.key)):
             self._tracks_for(rule.keys(track.key), SCALAR)
+            self.recorder.buffer.rules_in_use[track.key] = rule
             window = Window(track, rule, self.recorder.trouble)
             if track.window is None:  # or else another thread was quicker
                 track.window = window

@@ -1,6 +1,6 @@
 """`aggregate`: its rules, and the windows that combine a key's values."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,26 +40,29 @@ class Rule(NamedTuple):
 
 class Rules:
     """`defaults` may be overridden. They come to a task from its trial, and to the later trials of
-    a reused actor from `setup()`, which is not run again.
+    a reused actor from `setup()`, which is not run again. Pickled ones serve as defaults only.
     """
 
     def __init__(self, defaults: "Rules | None" = None) -> None:
         self.given: dict[str, Rule] = {}
         self._defaults: dict[str, Rule] = defaults._defaults | defaults.given if defaults else {}
+        # Keys are looked up, and only these are tried in turn.
+        self._patterns: dict[str, Rule] = {}
+        self._default_patterns = {key: rule for key, rule in self._defaults.items() if "*" in key}
 
-    def add(self, patterns: list[str], rule: Rule, tracks: Iterable[Track]) -> None:
+    def add(self, patterns: list[str], rule: Rule, in_use: Mapping[str, Rule]) -> None:
         """Raise, and change nothing, if a pattern or a key that is in use has another rule."""
-        proposed = dict.fromkeys(patterns, rule)
-        in_use = {t.key: t.window.rule for t in tracks if isinstance(t.window, Window)}
-        for key, earlier in (in_use | self.given).items():
-            if key in proposed and earlier != rule:
+        for key in patterns:
+            if (earlier := self.given.get(key) or in_use.get(key, rule)) != rule:
                 raise ValueError(f"{key!r} is aggregated by {earlier}, so it cannot be by {rule}")
-        self.given |= proposed
+        self.given |= dict.fromkeys(patterns, rule)
+        self._patterns |= {key: rule for key in patterns if "*" in key}
 
     def find(self, key: str) -> Rule | None:
-        if self.given or self._defaults:
-            return choose(key, self.given) or choose(key, self._defaults)
-        return None
+        if not (self.given or self._defaults):
+            return None
+        given = self.given.get(key) or choose(key, self._patterns)
+        return given or self._defaults.get(key) or choose(key, self._default_patterns)
 
 
 class _Open(NamedTuple):
