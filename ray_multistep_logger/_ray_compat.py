@@ -3,13 +3,16 @@
 `require` checks them all when a callback is made. Nothing here imports Ray until it is called.
 """
 
+import copy
+import functools
 import importlib
+import os
+import posixpath
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._version import __version__
 
@@ -17,6 +20,7 @@ OLDEST_RAY = "2.50"
 
 _TRAINABLE = "ray.tune:Trainable"
 _TRIAL = "ray.tune.experiment.trial:Trial"
+_STORAGE = "ray.train._internal.storage:StorageContext"
 _TRAIN_HOOKS = "ray.train.v2._internal.execution.callback"
 _TRAIN_CONTEXT = "ray.train.v2._internal.execution.context"
 _TRAIN_CONTROLLER = "ray.train.v2._internal.execution.controller.controller:TrainController"
@@ -34,6 +38,12 @@ TUNE_NAMES = {
     f"{_TRIAL}.__init__ uses _Trial__unresolved_config": "shows which values are `sample_from`",
     "ray.tune.impl.placeholder:_FunctionResolver.TOKEN": "marks those values",
     f"{_TRAINABLE}.__init__ uses _storage": "gives the paths that name the mailbox and the run",
+    f"{_TRIAL}.init_local_path uses relative_logdir": "names a trial's folder",
+    f"{_STORAGE}.experiment_driver_staging_path": "is where the live copy goes",
+    f"{_STORAGE}._update_checkpoint_index": "tells a class trial the name of its next checkpoint",
+    "ray.tune.trainable:FunctionTrainable.step uses _last_training_result": (
+        "has the checkpoint that a function has just reported"
+    ),
     f"{_TRAINABLE}.__init__ uses _monitor": "is set just after `setup()`, and so marks its end",
     f"{_TRAINABLE}.train uses log_result": "is called with each finished result",
     "ray.tune.execution.tune_controller:TuneController.__init__ uses _scheduler_alg": (
@@ -88,7 +98,9 @@ def _exists(name: str) -> bool:
     path, _, used = name.partition(" uses ")
     module, _, attribute = path.partition(":")
     try:
-        found: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+        found: Any = functools.reduce(
+            getattr, attribute.split("."), importlib.import_module(module)
+        )
         return not used or _mentions(found.__code__, used)
     except (ImportError, AttributeError):
         return False
@@ -102,7 +114,9 @@ def _mentions(code: Any, name: str) -> bool:
 def live_trainable() -> Any:
     """The Trainable that this process is the actor of, if any."""
     base = getattr(sys.modules.get("ray.tune"), "Trainable", ())
-    return next((a for a in _actors() if isinstance(a, base) and storage_of(a) is not None), None)
+    return next(
+        (a for a in _actors() if isinstance(a, base) and getattr(a, "_storage", False)), None
+    )
 
 
 def _actors() -> list[Any]:
@@ -110,8 +124,89 @@ def _actors() -> list[Any]:
     return list(getattr(worker, "actors", {}).values())
 
 
-def storage_of(trainable: Any) -> Any:
-    return getattr(trainable, "_storage", None)
+class Paths(NamedTuple):
+    """Where a Tune trial is stored."""
+
+    filesystem: Any
+    experiment: str
+    experiment_name: str
+    trial_folder: str  # a name in `experiment`
+
+
+def paths_of_trainable(trainable: Any) -> Paths:
+    return _paths(trainable._storage, trainable._storage.trial_dir_name)
+
+
+def paths_of_trial(trial: Any) -> Paths:
+    return _paths(trial.storage, folder_of(trial))
+
+
+def _paths(storage: Any, folder: str) -> Paths:
+    experiment = storage.experiment_fs_path
+    return Paths(storage.storage_filesystem, experiment, storage.experiment_dir_name, folder)
+
+
+def folder_of(trial: Any) -> str:
+    """Give "" for a trial that Tune has not begun to place."""
+    return str(trial.relative_logdir or "")
+
+
+class SavedCheckpoint(NamedTuple):
+    trial_folder: str  # another trial's, after a PBT exploit
+    name: str
+    metrics: dict[str, Any]
+
+
+def _saved(result: Any) -> SavedCheckpoint:
+    folder, name = posixpath.split(result.checkpoint.path.rstrip("/"))
+    return SavedCheckpoint(posixpath.basename(folder), name, result.metrics)
+
+
+def latest_checkpoint(trial: Any) -> SavedCheckpoint | None:
+    """As an attempt starts, this is the checkpoint that it resumes."""
+    return _saved(result) if (result := trial.latest_checkpoint_result) else None
+
+
+def is_function(trainable: Any) -> bool:
+    return isinstance(trainable, importlib.import_module("ray.tune.trainable").FunctionTrainable)
+
+
+def reported_checkpoint(trainable: Any) -> str | None:
+    """Name the checkpoint of a function's last report, if it had one."""
+    result = getattr(trainable, "_last_training_result", None)
+    return _saved(result).name if result and result.checkpoint else None
+
+
+def next_checkpoint(trainable: Any) -> str:
+    """Name the checkpoint that a class is saving."""
+    storage = copy.copy(trainable._storage)
+    storage._update_checkpoint_index({})
+    return str(storage.checkpoint_dir_name)
+
+
+_left_out: dict[str, list[str]] = {}  # patterns, by staging folder
+
+
+def staging_folder(trial: Any, patterns: list[str]) -> str:
+    """Give the experiment's staging folder, and have Ray's sync pass over some files in it.
+
+    The syncer's class is changed, and not the object: that goes to workers, which may lack us.
+    """
+    folder: str = os.path.abspath(trial.storage.experiment_driver_staging_path)
+    _left_out[folder] = patterns
+    kind = type(trial.storage.syncer)
+    original = kind.sync_up
+
+    @functools.wraps(original)
+    def sync_up(self: Any, local_dir: str, remote_dir: str, exclude: Any = None) -> Any:
+        if ours := _left_out.get(os.path.abspath(local_dir)):
+            exclude = [*(exclude or ()), *ours]
+        return original(self, local_dir, remote_dir, exclude)
+
+    if not getattr(original, "leaves_ours_out", False):
+        vars(sync_up)["leaves_ours_out"] = True
+        kind.sync_up = sync_up
+    return folder
 
 
 def is_in_setup(trainable: Any) -> bool:
@@ -158,10 +253,13 @@ def call_in_actor(trial: Any, function: Callable[..., Any], *args: Any) -> Any:
     return None if actor is None else actor.__ray_call__.remote(function, *args)
 
 
-def kept_checkpoints(trial: Any) -> list[Any] | None:
-    """Give None if the trial keeps them all."""
+def kept_checkpoints(trial: Any) -> list[str] | None:
+    """Name them, or give None if the trial keeps them all."""
     manager = trial.run_metadata.checkpoint_manager
-    return manager.best_checkpoint_results if manager.checkpoint_config.num_to_keep else None
+    if not manager.checkpoint_config.num_to_keep:
+        return None
+    results = [*manager.best_checkpoint_results, trial.latest_checkpoint_result]
+    return [_saved(result).name for result in results if result]
 
 
 def _tune_controller() -> Any:
@@ -221,6 +319,10 @@ def is_aborted(state: Any) -> bool:
 def train_folder(run_context: Any) -> tuple[Any, str]:
     storage = run_context.run_config.storage_context
     return storage.storage_filesystem, storage.experiment_fs_path
+
+
+def has_validation(report: Any) -> bool:
+    return bool(getattr(report, "validation", None) or getattr(report, "validation_spec", None))
 
 
 class TrainController:

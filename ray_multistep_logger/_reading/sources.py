@@ -24,10 +24,11 @@ def find_sources(path: Any) -> list[Source]:
             raise FileNotFoundError(f"no such file or folder: {os.fspath(path)}")
         return [Source("", root)]
     if (trials := _ray_compat.trials_of(path)) is not None:
-        if not (started := [trial for trial in trials if trial.relative_logdir]):
+        if not (started := list(filter(_ray_compat.folder_of, trials))):
             return []
-        root = _events(Location.on(started[0].storage.storage_filesystem, started[0].path).parent())
-        return [Source(t.trial_id, root.child(t.relative_logdir), t.config) for t in started]
+        paths = _ray_compat.paths_of_trial(started[0])
+        root = _events(Location.on(paths.filesystem, paths.experiment))
+        return [Source(t.trial_id, root.child(_ray_compat.folder_of(t)), t.config) for t in started]
     if hasattr(path, "filesystem") and hasattr(path, "metrics"):
         root = Location.on(path.filesystem, path.path)
         if _ray_compat.is_train_result(path):

@@ -169,6 +169,6 @@ def _close(status: str) -> None:
 def _enclosing_trial() -> EnclosingTrial | None:
     if (trainable := _ray_compat.live_trainable()) is None:
         return None
-    storage = _ray_compat.storage_of(trainable)
-    folder = Location.on(storage.storage_filesystem, storage.trial_fs_path)
-    return EnclosingTrial(router.scope().recorder.address(), storage.trial_dir_name, folder)
+    paths = _ray_compat.paths_of_trainable(trainable)
+    folder = Location.on(paths.filesystem, paths.experiment).child(paths.trial_folder)
+    return EnclosingTrial(router.scope().recorder.address(), paths.trial_folder, folder)

@@ -112,7 +112,7 @@ class Controller:
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             columns = reports.report_columns(reported, self._reports)
             self._write(rank, columns, f"reports {self._attempt}", self._attempt)
-        if getattr(report, "validation", None) or getattr(report, "validation_spec", None):
+        if _ray_compat.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))
         if report.checkpoint:
             self._keep_mark(posixpath.basename(report.checkpoint.path))

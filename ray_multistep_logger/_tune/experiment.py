@@ -1,5 +1,6 @@
 """The driver's side of one Tune run."""
 
+import posixpath
 import time
 from collections import OrderedDict, deque
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 from .. import _limits, _ray_compat
 from .._batch import MARK, Origin, Packed
 from .._delivery.receiver import Receiver, Write
+from .._events.folder import SUFFIX
 from .._runs.outputs import Outputs
 from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
@@ -15,8 +17,11 @@ from . import carrier
 from .greeting import Greeter
 from .options import Options
 from .postponed import Postponed
-from .staging import leave_out_of_sync
-from .trial_run import TrialRun, split_checkpoint
+from .trial_run import TrialRun
+
+# Ray's sync cuts each stored file to nothing before it copies the staging folder's over it.
+_LIVE_COPIES = [f"*tfevents*{SUFFIX}", "*/projector_config.pbtxt"]
+_LIVE_COPIES += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv", "sprite.png")]
 
 
 class Experiment:
@@ -25,9 +30,11 @@ class Experiment:
     def __init__(self, options: Options, first_trial: Any) -> None:
         self._options = options
         self._trouble = Trouble()
-        self._outputs = self._open(first_trial.storage)
+        self._outputs = self._open(first_trial)
         self._postponed = Postponed()
-        self._receiver = Receiver(first_trial.remote_experiment_path, self._find, self._trouble)
+        self._receiver = Receiver(
+            _ray_compat.paths_of_trial(first_trial).experiment, self._find, self._trouble
+        )
         self._greeter = Greeter(self._receiver)
         self._all_trials: list[Any] = []
         self._runs: dict[str, TrialRun] = {}  # by folder
@@ -50,8 +57,8 @@ class Experiment:
         run.started_in = self._turn
         self._postponed.catch_up()
         self._receiver.drain()  # the last attempt's end, and this one's `setup()`
-        if saved := trial.latest_checkpoint_result:
-            folder, name = split_checkpoint(saved.checkpoint.path)
+        if saved := _ray_compat.latest_checkpoint(trial):
+            folder, name, _ = saved
             donor = self._runs.get(folder)
             if donor and donor.trial.is_saving and not donor.has_mark(name):
                 donor.add_checkpoint(name)  # PBT has handed it on before Tune has told us of it
@@ -59,7 +66,7 @@ class Experiment:
         self._unfinished[trial.trial_id] = trial
         greeting = {
             "mailbox": self._receiver.mailbox,
-            "run": trial.relative_logdir,
+            "run": _ray_compat.folder_of(trial),
             "attempt": run.attempts,
             "live_interval": self._options.live_interval,
             "resumes": resume is not None,
@@ -80,7 +87,7 @@ class Experiment:
             run.add_result(result)
 
     def add_checkpoint(self, trial: Any, path: str) -> None:
-        self._run(trial).add_checkpoint(split_checkpoint(path)[1])
+        self._run(trial).add_checkpoint(posixpath.basename(path.rstrip("/")))
 
     def end_trial(self, trial: Any, *, failed: bool) -> None:
         run = self._run(trial)
@@ -118,8 +125,9 @@ class Experiment:
         self._greeter.poll()
         self._outputs.close()
 
-    def _open(self, storage: Any) -> Outputs:
-        root = Location.on(storage.storage_filesystem, storage.experiment_fs_path)
+    def _open(self, trial: Any) -> Outputs:
+        paths = _ray_compat.paths_of_trial(trial)
+        root = Location.on(paths.filesystem, paths.experiment)
         options = self._options
         open_outputs = partial(
             Outputs, live_interval=options.live_interval, marks=root, trackers=options.trackers
@@ -127,24 +135,24 @@ class Experiment:
         if log_dir := open_log_dir(self._options.log_dir, self._trouble):
             outputs = open_outputs(log_dir, self._trouble)
         else:
-            live_copy = Location(storage.experiment_driver_staging_path)
-            leave_out_of_sync(storage.syncer, live_copy.path)
+            live_copy = Location(_ray_compat.staging_folder(trial, _LIVE_COPIES))
             outputs = open_outputs(root, self._trouble, live_copy=live_copy)
         outputs.point_to(self._options.log_dir if log_dir else None)
         return outputs
 
     def _run(self, trial: Any) -> TrialRun:
-        if trial.relative_logdir not in self._runs:
-            trial.init_local_path()
+        if _ray_compat.folder_of(trial) not in self._runs:
             run = TrialRun(trial, self._outputs, self._options, self._postponed, self._trouble)
-            self._runs[trial.relative_logdir] = run
-        return self._runs[trial.relative_logdir]
+            self._runs[_ray_compat.folder_of(trial)] = run
+        return self._runs[_ray_compat.folder_of(trial)]
 
     def _find(self, origin: Origin) -> Write | None:
         run = self._runs.get(origin.run)
         if run is None:
             # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
-            found = (t for t in reversed(self._all_trials) if t.relative_logdir == origin.run)
+            found = (
+                t for t in reversed(self._all_trials) if _ray_compat.folder_of(t) == origin.run
+            )
             run = next(map(self._run, found), None)
         return run.writer(origin, rode=False) if run else None
 

@@ -13,9 +13,6 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
-from ray.tune.result import SHOULD_CHECKPOINT
-from ray.tune.trainable import FunctionTrainable
-
 from .. import _limits, _ray_compat
 from .._batch import IN_SETUP
 from .._delivery import transport
@@ -74,7 +71,7 @@ def _dispatch(trainable: Any, name: str, method: Any, /, *args: Any, **kwargs: A
 class _Link:
     def __init__(self, trainable: Any) -> None:
         self._trainable = trainable
-        self._is_function = isinstance(trainable, FunctionTrainable)
+        self._is_function = _ray_compat.is_function(trainable)
         self._phase = _Phase.UNLINKED
         self._sender: Sender | None = None  # None while unlinked
         self._task: str | None = None
@@ -99,10 +96,10 @@ class _Link:
 
     def prepare(self, in_setup: bool = True) -> None:
         """Take what is logged before the greeting."""
-        storage = _ray_compat.storage_of(self._trainable)
-        mailbox = mailbox_name(storage.experiment_fs_path)
+        paths = _ray_compat.paths_of_trainable(self._trainable)
+        mailbox = mailbox_name(paths.experiment)
         # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
-        address = Address(mailbox, storage.trial_dir_name, IN_SETUP, _limits.LIVE_INTERVAL)
+        address = Address(mailbox, paths.trial_folder, IN_SETUP, _limits.LIVE_INTERVAL)
         # A class that Tune sets up and never starts gets no greeting, and may log in `cleanup`.
         if in_setup or (not self._is_function and transport.current.exists(mailbox)):
             self._open(
@@ -181,7 +178,7 @@ class _Link:
         if self._sender is not None:
             self._task = transport.current.task_id()
             if batches := self._sender.ride(
-                closing=self._is_function and SHOULD_CHECKPOINT in result
+                closing=bool(_ray_compat.reported_checkpoint(self._trainable))
             ):
                 carrier.load(result, batches)
                 self._loaded.append(result)

@@ -1,7 +1,6 @@
 """The driver's side of one trial: its attempts, results and checkpoints."""
 
 import hashlib
-import posixpath
 import time
 from typing import Any
 
@@ -20,12 +19,6 @@ from .postponed import Postponed
 from .results import Results
 
 
-def split_checkpoint(path: str) -> tuple[str, str]:
-    """Give the name of a checkpoint's trial folder, and its own."""
-    folder, name = posixpath.split(path.rstrip("/"))
-    return posixpath.basename(folder), name
-
-
 class TrialRun:
     def __init__(
         self, trial: Any, outputs: Outputs, options: Options, postponed: Postponed, trouble: Trouble
@@ -37,10 +30,11 @@ class TrialRun:
         self._options = options
         self._postponed = postponed
         self._trouble = trouble
-        experiment = trial.storage.experiment_dir_name
+        paths = _ray_compat.paths_of_trial(trial)
+        experiment, self._folder = paths.experiment_name, paths.trial_folder
         digest = hashlib.sha256(repr((experiment, trial.trial_id)).encode()).hexdigest()
         info = RunInfo(digest[:24], str(trial), experiment, trial.trial_id)
-        self._run = outputs.open(info, trial.relative_logdir, through=postponed.in_front_of)
+        self._run = outputs.open(info, self._folder, through=postponed.in_front_of)
         self._config = configs.Config(trial, options.hparams, trouble)
         self._results = Results(options.result_prefix, options.result_step_key, trouble)
         self._noted: tuple[Any, int] = (None, -1)  # the last PBT exploit's checkpoint and step
@@ -55,8 +49,8 @@ class TrialRun:
         self._checkpoint, self._from_worker, self._from_tune = "", None, {}
         note: dict[str, Any] = {"trial": self.trial.trial_id, "from": None}
         checkpoint = None
-        if saved := self.trial.latest_checkpoint_result:
-            note["from"], name = split_checkpoint(saved.checkpoint.path)
+        if saved := _ray_compat.latest_checkpoint(self.trial):
+            note["from"], name, _ = saved
             checkpoint = Checkpoint(self._outputs.shelf(note["from"]), name)
         resume = self._run.start(checkpoint, note)
         self._config.read()
@@ -67,7 +61,7 @@ class TrialRun:
             self._run.show_restart(saved.metrics.get("training_iteration", 0) if saved else 0)
         if self.attempts == 1 and self._options.hparams != "none":
             self._write_row(hparams.START, hparams.start(self._config.row()))
-        if note["from"] not in (None, self.trial.relative_logdir):
+        if saved and saved.trial_folder != self._folder:
             self._note_exploit(saved.metrics)
         return resume
 
@@ -89,9 +83,7 @@ class TrialRun:
         self._run.shelf.put(name, mark)
         if (kept := _ray_compat.kept_checkpoints(self.trial)) is not None:
             # Tune has not counted this one yet, so the one before stays a little longer.
-            results = [*kept, *filter(None, [self.trial.latest_checkpoint_result])]
-            names = [split_checkpoint(result.checkpoint.path)[1] for result in results]
-            self._run.shelf.keep_only([name, *names])
+            self._run.shelf.keep_only([name, *kept])
 
     def has_mark(self, checkpoint: str) -> bool:
         return self._run.shelf.find(checkpoint) is not None
@@ -110,7 +102,7 @@ class TrialRun:
         pending = self.trial.status == self.trial.PENDING
         attempt = origin.attempt or self.attempts + pending
         if origin.attempt == IN_SETUP and not rode:
-            if self.trial.latest_checkpoint_result:
+            if _ray_compat.latest_checkpoint(self.trial):
                 return None  # `setup()` repeating itself before a restore
             if not pending:
                 # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
