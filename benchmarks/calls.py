@@ -124,7 +124,7 @@ def call_rows():
         with_steps(log)
         buffered = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        carrier.load(result, sender.ride(closing=False))
+        carrier.load(result, sender.ride())
     for where, size in [("buffer", buffered), ("result", len(pickle.dumps(result)))]:
         yield Row(f"A point in the {where}", "the limit", size / POINTS, 32, "B", None, 1)
 

@@ -18,7 +18,7 @@ from ray_multistep_logger import (
     read_scalars,
 )
 from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._batch import POINT, POINTS, SCALAR
+from ray_multistep_logger._messages import POINT, POINTS, SCALAR
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._runs.run import Checkpoint
 from ray_multistep_logger._storage.location import Location

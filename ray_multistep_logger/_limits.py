@@ -62,7 +62,7 @@ EAGER_IN_CHILD = 100
 HISTORY_BYTES = 64 << 10
 """What a writer keeps in memory for `export_scalars_to_json`. The rest is in a temporary file."""
 
-GUESTS = 32
+IDLE_SENDERS = 32
 """Connections that one task or actor process keeps for later calls, of each kind."""
 
 # Delivery.
@@ -71,13 +71,13 @@ UNDELIVERED = 256 << 20
 """What one outbox, mailbox, reducer or store holds while the next in line takes nothing."""
 
 OVERHEAD = 256
-"""What Python's objects add to each column, batch or part that is held. Limits count it too."""
+"""What Python's objects add to each message, batch or part that is held. Limits count it too."""
 
 BATCH_BYTES = 1 << 20
 """Small enough that nobody has to take much at once, and large enough to encode in bulk."""
 
 SQUEEZE_FROM = 500
-"""Points of a column. With fewer, numpy's overhead costs more than the saved bytes."""
+"""Points of one key. With fewer, numpy's overhead costs more than the saved bytes."""
 
 TRANSFER_BYTES = 4 << 20
 """About how much goes into or out of the mailbox in one call."""
@@ -90,6 +90,15 @@ SMALL_RIDE = 2 << 10
 
 SEND_PATIENCE = 5.0
 """For the mailbox to answer a sender. It covers the making of a new one, should it have died."""
+
+RECEIPT_PATIENCE = 1.0
+"""A batch with no receipt after this is offered to the mailbox. One takes 0.2 s, as a rule."""
+
+RECEIPT_BYTES = 4 << 20
+"""After this much in results, a trial is given a receipt directly, as the mailbox may be down."""
+
+REPORTS_KEPT = 16
+"""Train reports of which the mailbox knows whether they had a checkpoint. Ranks are one apart."""
 
 SEND_PAUSE = 0.05
 """Between a sender's tries."""
@@ -122,7 +131,7 @@ RELEASE_AFTER = 5.0
 """From a trial's end until the driver forgets its curves. Its `cleanup` logs in between."""
 
 MARKS_AWAITED = 1000
-"""Checkpoints of one attempt for which the driver still expects word from the worker."""
+"""Checkpoints of one attempt that some streams have reached, and others not."""
 
 # Storage.
 

@@ -5,15 +5,15 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from . import _limits
 from ._backends.tracker import RunInfo, Tracker, check_trackers
-from ._batch import CONFIG, Column, Origin
 from ._delivery import transport
+from ._delivery.batch import Origin
 from ._delivery.mailbox import Address
-from ._delivery.receiver import Receiver, Write
+from ._delivery.receiver import Receiver
+from ._messages import Config, Message
 from ._recording import router
 from ._recording.recorder import Recorder
 from ._runs.outputs import Outputs
@@ -53,6 +53,7 @@ class LocalRun:
         self._outputs = Outputs(location, self._trouble, trackers=trackers)
         self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
         self.run = self._outputs.open(self._info)
+        self.run.journal.start([""], None)
         self._config: dict[str, Any] = {}
         self.run.configure(self._config)
         self.run.finish("finished")
@@ -60,11 +61,11 @@ class LocalRun:
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
         atexit.register(self.recorder.close)
 
-    def add(self, columns: list[Column]) -> None:
-        self.run.journal.write(columns, sender="local", attempt=1)
-        for _, _, kind, data in columns:
-            if kind == CONFIG:
-                self._config = self._config | data
+    def add(self, messages: list[Message]) -> None:
+        self.run.journal.write(messages)
+        for message in messages:
+            if isinstance(message, Config):
+                self._config = self._config | message.values
                 self.run.configure(self._config)
 
     def send(self) -> None:
@@ -88,10 +89,13 @@ class LocalRun:
 
     def address(self, *, make: bool) -> Address | None:
         if make and not self._receiver and transport.current.is_running():
-            self._receiver = Receiver(self._info.id, self._find, self._trouble)
+            self._receiver = Receiver(self._info.id, lambda _: self._write, self._trouble)
         if not self._receiver:
             return None
-        return Address(self._receiver.mailbox, self._info.name, 1, _limits.LOCAL_LIVE_INTERVAL)
+        attempt = self.run.journal.attempt
+        return Address(
+            self._receiver.mailbox, self._info.name, attempt, _limits.LOCAL_LIVE_INTERVAL
+        )
 
-    def _find(self, origin: Origin) -> Write:
-        return partial(self.run.journal.write, sender=origin.sender, attempt=1)
+    def _write(self, origin: Origin, messages: list[Message]) -> None:
+        self.run.journal.write(messages, "", origin.sender, origin.attempt)

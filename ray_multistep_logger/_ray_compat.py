@@ -34,6 +34,7 @@ TUNE_NAMES = {
     "ray.actor:_modify_class uses __ray_call__": "tells a trial's actor that the callback is there",
     f"{_TRIAL}.set_ray_actor uses temporary_state": "holds the handle of a trial's actor",
     f"{_TRIAL}.set_ray_actor uses ray_actor": "is that handle",
+    "ray.actor:ActorHandle._actor_id": "tells what that actor logs in `setup()` from another's",
     f"{_TRIAL}.latest_checkpoint_result": "tells a resume or a PBT exploit from a fresh start",
     f"{_TRIAL}.__init__ uses _Trial__unresolved_config": "shows which values are `sample_from`",
     "ray.tune.impl.placeholder:_FunctionResolver.TOKEN": "marks those values",
@@ -251,6 +252,15 @@ def call_in_actor(trial: Any, function: Callable[..., Any], *args: Any) -> Any:
     """Run `function(trainable, *args)` ahead of the next call that Tune makes."""
     actor = trial.temporary_state.ray_actor
     return None if actor is None else actor.__ray_call__.remote(function, *args)
+
+
+def actor_id_of(trial: Any) -> str | None:
+    actor = trial.temporary_state.ray_actor
+    return None if actor is None else str(actor._actor_id.hex())
+
+
+def own_actor_id() -> str:
+    return str(sys.modules["ray"].get_runtime_context().get_actor_id())
 
 
 def kept_checkpoints(trial: Any) -> list[str] | None:

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from . import _limits
-from ._batch import join, to_folders
 from ._delivery.mailbox import Address
 from ._delivery.sender import Sender
+from ._folders import join, to_folders
 from ._recording import checks, router
 from ._recording.recorder import FORKED, Recorder
 from ._recording.router import Entered
@@ -93,7 +93,7 @@ class SubRun:
             _visits.set(tuple(visits))
             if sender and sender.close():
                 _idle.append(sender)
-                del _idle[: -_limits.GUESTS]
+                del _idle[: -_limits.IDLE_SENDERS]
 
     def _path_from(self, scope: Scope) -> str:
         entered = (visit.path for visit in _visits.get() if visit.owner is self)
@@ -102,13 +102,13 @@ class SubRun:
     def _is_from_elsewhere(self, scope: Scope) -> bool:
         """A process that has a run of its own logs to that, whatever a pickle says."""
         recorder = scope.recorder
-        if recorder.is_guest:
+        if recorder.in_task:
             return self._address not in (None, recorder.address())
         return not (recorder.is_open or recorder is router.MUTED or recorder.reason == FORKED)
 
 
 def _join(address: Address, rules: Rules) -> Sender:
-    options: dict[str, Any] = {"is_guest": True, "rules": Rules(rules)}
+    options: dict[str, Any] = {"in_task": True, "rules": Rules(rules)}
     for sender in _idle[::-1]:
         if sender.address == address:
             with suppress(ValueError):  # another thread has taken it

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ._batch import SCALAR, Column
+from ._messages import SCALAR, Attachment, Message, Points
 from ._recording import router
 from ._recording.recorder import Recorder
 from ._recording.track import EXACT_POINT
@@ -40,16 +40,24 @@ class _ToList:
     def __init__(self, points: list[Point]) -> None:
         self._points = points
 
-    def add(self, columns: list[Column]) -> None:
-        for sub_run, key, kind, data in columns:
-            if kind == SCALAR:
-                points = [Point(key, v, step) for _, step, v in EXACT_POINT.iter_unpack(data)]
-            else:
-                step, _, value = data
-                points = [Point(key, value.copy() if hasattr(value, "copy") else value, step)]
-            for point in points:
-                point.sub_run = sub_run
-            self._points += points
+    def add(self, messages: list[Message]) -> None:
+        for message in messages:
+            if isinstance(message, Attachment):
+                message = Points(message.sub_run, message.kind, {message.key: [message.item]})
+            if isinstance(message, Points):
+                for key, data in message.by_key.items():
+                    self._add_curve(message.sub_run, key, message.kind, data)
+
+    def _add_curve(self, sub_run: str, key: str, kind: str, data: Any) -> None:
+        if kind == SCALAR:
+            points = [Point(key, value, step) for _, step, value in EXACT_POINT.iter_unpack(data)]
+        else:
+            points = [
+                Point(key, v.copy() if hasattr(v, "copy") else v, step) for step, _, v in data
+            ]
+        for point in points:
+            point.sub_run = sub_run
+        self._points += points
 
     def address(self, *, make: bool) -> None:
         return None

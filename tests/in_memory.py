@@ -4,18 +4,19 @@ import copy
 import pickle
 import random
 import threading
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
 from pyarrow.fs import LocalFileSystem
 
-from ray_multistep_logger import MultiStepLoggerCallback, _limits
+from ray_multistep_logger import MultiStepLoggerCallback, _limits, _ray_compat
 from ray_multistep_logger._delivery import transport
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._train.controller import Controller, Options
 from ray_multistep_logger._train.worker import Worker
-from ray_multistep_logger._tune import trial as link
+from ray_multistep_logger._tune import trial as in_worker
 from tuning import make_trials
 
 
@@ -29,14 +30,15 @@ class Network:
     def __init__(self, monkeypatch):
         self.faults, self.frozen, self.down = 0, False, False
         self.random = random.Random(0)
-        self.mailboxes, self.calls, self.waits, self.task = {}, [], [], 0
+        self.mailboxes, self.calls, self.waits, self.actor_id = {}, [], [], ""
         self._lock = threading.RLock()
         monkeypatch.setattr(transport, "current", self)
         for name, seconds in [("SEND_PATIENCE", 0.1), ("SEND_PAUSE", 0.002), ("COLLECT_EVERY", 0)]:
             monkeypatch.setattr(_limits, name, seconds)
         monkeypatch.setattr(_limits, "NAME_PATIENCE", 0)
         monkeypatch.setattr(router, "_run", router.OUTSIDE)
-        monkeypatch.setattr(link, "_link", None)
+        monkeypatch.setattr(in_worker, "_worker", None)
+        monkeypatch.setattr(_ray_compat, "own_actor_id", lambda: self.actor_id)
         monkeypatch.setenv("RAY_CHDIR_TO_TRIAL_DIR", "0")
 
     def is_running(self):
@@ -56,9 +58,6 @@ class Network:
     def kill(self, mailbox=None):
         self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
 
-    def task_id(self):
-        return self.task
-
     def call(self, mailbox, method, *args):
         self.calls.append(method)
         ticket = SimpleNamespace(mailbox=mailbox, method=method, args=copied(args), answer=[])
@@ -68,7 +67,7 @@ class Network:
 
     def result(self, ticket, timeout):
         if not isinstance(ticket, SimpleNamespace):
-            return ticket[0]  # a greeting's answer
+            return ticket[0]  # from a trial's actor
         if ticket.mailbox not in self.mailboxes.values():
             raise ConnectionError("ActorDiedError")
         if self.frozen or (timeout <= 0 and self._fault()):
@@ -104,35 +103,39 @@ class Tune:
 
     def start(self, kind, trial=None):
         self.trial = trial = trial or self.trial
-        link._link = None  # a new process
+        in_worker._worker, actor_id = None, uuid.uuid4()  # a new process
+        self.network.actor_id = actor_id.hex
         router.set_run(router.OUTSIDE)
         self.actor = type(kind.__name__, (kind,), {})(
             trial.config, storage=copy.copy(trial.storage)
         )
+        self.poll()
         call = SimpleNamespace(remote=lambda function, *args: [function(self.actor, *copied(args))])
-        trial.temporary_state.ray_actor = SimpleNamespace(__ray_call__=call)
+        trial.temporary_state.ray_actor = SimpleNamespace(
+            __ray_call__=call, _actor_id=actor_id.bytes
+        )
         trial.status = trial.RUNNING
         self._hook("on_trial_start")
         if saved := trial.latest_checkpoint_result:
-            self._task("restore", saved)
+            self.actor.restore(saved)
         self.poll()
 
     def step(self, *, discard=False):
-        result = copied(self._task("train")) | {"trial_id": self.trial.trial_id}
+        result = copied(self.actor.train()) | {"trial_id": self.trial.trial_id}
         if not discard:
             self._hook("on_trial_result", result=result)
             self.trial.run_metadata.last_result = result
         self.poll()
 
     def save(self):
-        saved = self._task("save")
+        saved = self.actor.save()
         saved.metrics["trial_id"] = self.trial.trial_id
         self._hook("on_checkpoint", checkpoint=saved.checkpoint)
         self.trial.on_checkpoint(saved)
         self.poll()
 
     def pause(self):
-        self._task("stop")
+        self.actor.stop()
         self.trial.status = self.trial.PENDING
 
     def exploit(self, trial, donor):
@@ -154,7 +157,7 @@ class Tune:
     def finish(self):
         self.trial.status = self.trial.TERMINATED
         self._hook("on_trial_complete")
-        self._task("stop")
+        self.actor.stop()
 
     def end(self):
         self.callback.on_experiment_end(self.trials)
@@ -162,10 +165,6 @@ class Tune:
 
     def poll(self):
         self.callback.on_step_end(0, self.trials)
-
-    def _task(self, method, *args):
-        self.network.task += 1
-        return getattr(self.actor, method)(*args)
 
     def _hook(self, name, **more):
         getattr(self.callback, name)(iteration=0, trials=self.trials, trial=self.trial, **more)
@@ -194,8 +193,8 @@ class Train:
 
     def start(self, ranks=1):
         self.kill()
-        invitation = copied(self.controller.start_attempt(ranks))
-        self.ranks = [Worker(invitation, rank) for rank in range(ranks)]
+        setup = copied(self.controller.start_attempt(ranks))
+        self.ranks = [Worker(setup, rank) for rank in range(ranks)]
 
     def each_rank(self):
         """Gives the ranks' numbers, and sends the calls in between to that rank."""

@@ -1,4 +1,4 @@
-"""A run's entries as TensorBoard's records.
+"""A run's updates as TensorBoard's records.
 
 A curve is redrawn by writing a point at or below its last step. TensorBoard's default server drops
 the later points by itself. Its Python readers do so tag by tag only while the file's version is
@@ -7,18 +7,18 @@ purge every tag at that step, whatever its axis.)
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
+from typing import Any
 
-from .._batch import EVENT, FILE, POINT, PROJECTOR, SCALAR, STEP, Item, join
 from .._events import scalars
 from .._events.folder import Folder, Records
 from .._events.records import event_record, note_record, record, version_record
+from .._folders import join
+from .._messages import EVENT, FILE, POINT, PROJECTOR, SCALAR, STEP, Item, Update
 from .._storage.location import Location
 from .._storage.store import Lane, Store
-from .interface import NOTE, Entry
+from .interface import NOTE
 
 _HIGHEST_STEP = 2**63 - 1
 
@@ -33,21 +33,23 @@ class EventFiles:
         self._told: object = None
         self._lanes: dict[str, list[tuple[Store, Lane]]] = {}
 
-    def write(self, entries: list[Entry]) -> None:
-        for sub_run, group in groupby(sorted(entries, key=itemgetter(0)), itemgetter(0)):
-            batch = list(group)
+    def write(self, updates: list[Update]) -> None:
+        by_folder: dict[str, list[Update]] = {}
+        for update in updates:
+            by_folder.setdefault(update.sub_run, []).append(update)
+            if update.kind in (FILE, PROJECTOR):
+                self._put_files(update)
+        for sub_run, group in by_folder.items():
             (store, lane), *copies = self._lanes.get(sub_run) or self._open(sub_run)
-            for records, points in _encode(batch[:]):
-                if not store.put(lane, records, len(records.data), points, vital=records.whole):
-                    self._note_dropped(batch)
+            has_dropped = False
+            for records, points in _encode(group):
+                has_dropped |= not store.put(
+                    lane, records, len(records.data), points, vital=records.whole
+                )
                 for other, copy in copies:
                     other.put(copy, records, len(records.data), vital=records.whole)
-        for sub_run, path, kind, new, _, _ in entries:
-            if kind in (FILE, PROJECTOR):
-                for (store, root), lane in zip(self._places, self._file_lanes, strict=True):
-                    file, data = root.child(sub_run).child(path), new[0][2]
-                    job = partial(file.put, data) if kind == FILE else partial(_add_to, file, data)
-                    store.put(lane, job, len(data), 1)
+            if has_dropped:
+                self._note_dropped(group)
 
     def has_new_holes(self) -> bool:
         """Call it after a sync. Tell if storage lacks points, and this has not said so yet."""
@@ -55,12 +57,18 @@ class EventFiles:
         told, self._told = self._told, dict(self.dropped) if behind or self.dropped else self._told
         return told != self._told
 
-    def _note_dropped(self, entries: list[Entry]) -> None:
-        while entries:
-            sub_run, key, kind, new, _, _ = entries.pop()
-            if kind == SCALAR and new:
+    def _put_files(self, update: Update) -> None:
+        for (store, root), lane in zip(self._places, self._file_lanes, strict=True):
+            for path, [item] in update.new.items():
+                file = root.child(update.sub_run).child(path)
+                put = file.put if update.kind == FILE else partial(_add_to, file)
+                store.put(lane, partial(put, item.data), len(item.data), 1)
+
+    def _note_dropped(self, updates: list[Update]) -> None:
+        for update in updates:
+            for key, new in update.new.items() if update.kind == SCALAR else ():
                 steps = [STEP.unpack_from(new, at)[0] for at in (0, -POINT.size)]
-                steps += self.dropped.get(name := join(sub_run, key), ())
+                steps += self.dropped.get(name := join(update.sub_run, key), ())
                 self.dropped[name] = min(steps), max(steps)
 
     def _open(self, sub_run: str) -> list[tuple[Store, Lane]]:
@@ -71,40 +79,38 @@ class EventFiles:
         return lanes
 
 
-def _encode(entries: Iterable[Entry]) -> Iterator[tuple[Records, int]]:
+def _encode(updates: list[Update]) -> Iterator[tuple[Records, int]]:
     """Give one folder's records, each lot with its number of points."""
-    redraws: list[bytes] = []
-    firsts: list[bytes] = []
-    packed: list[tuple[str, bytes]] = []
-    items: list[Item] = []
-    for _, key, kind, new, redraw, first in entries:
-        if kind == NOTE:
-            yield Records(note_record(new[0]), whole=True), 0
-            continue
-        if kind in (EVENT, FILE, PROJECTOR):  # the projector looks in folders with an event file
-            yield Records(record(new[0][2]) if kind == EVENT else b""), 1
-            continue
-        data = redraw or new
-        if redraw or first:
-            if kind == SCALAR:
-                head, data = scalars.encode_few([(key, data[: POINT.size])]), data[POINT.size :]
-            else:
-                head, data = event_record(*data[0]), data[1:]
-            (redraws if redraw else firsts).append(head)
-        if kind != SCALAR:
-            items += data
-        elif data:
-            packed.append((key, data))
+    firsts = [{key: u.new[key] for key in u.firsts if key not in u.redraws} for u in updates]
+    heads = [h for u, f in zip(updates, firsts, strict=True) if f for h in _heads(u.kind, f)]
+    if heads:  # only a store's thread may ask whether the folder has earlier files
+        yield Records(_rewind_block(heads), whole=True, if_history=True), 0
+        yield Records(b"".join(heads), if_history=False), len(heads)
+    for (_, kind, new, redraws, _), first in zip(updates, firsts, strict=True):
+        if redraws:
+            yield Records(_rewind_block(_heads(kind, redraws)), whole=True), len(redraws)
+        if first or redraws:
+            rest = slice(POINT.size if kind == SCALAR else 1, None)
+            new = new | {key: points[rest] for key, points in (first | redraws).items()}
+        if kind == SCALAR:
+            yield from ((Records(records), count) for records, count in scalars.encode(new.items()))
+        else:
+            yield from (_encode_item(kind, item) for items in new.values() for item in items)
 
-    if firsts:  # only a store's thread may ask whether the folder has earlier files
-        yield Records(_rewind_block(firsts), whole=True, if_history=True), 0
-        yield Records(b"".join(firsts), if_history=False), len(firsts)
-    if redraws:
-        yield Records(_rewind_block(redraws), whole=True), len(redraws)
-    for records, count in scalars.encode(packed):
-        yield Records(records), count
-    for item in items:
-        yield Records(event_record(*item)), 1
+
+def _heads(kind: str, by_key: dict[str, Any]) -> list[bytes]:
+    """Encode the first point of each curve."""
+    if kind == SCALAR:
+        return [scalars.encode_few([(key, data[: POINT.size])]) for key, data in by_key.items()]
+    return [event_record(*items[0]) for items in by_key.values()]
+
+
+def _encode_item(kind: str, item: Item) -> tuple[Records, int]:
+    if kind == NOTE:
+        return Records(note_record(item.data), whole=True), 0
+    if kind in (FILE, PROJECTOR):  # the projector looks in folders that have an event file
+        return Records(b""), 1
+    return Records(record(item.data) if kind == EVENT else event_record(*item)), 1
 
 
 def _add_to(file: Location, text: bytes) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import POINTS
+from .._messages import POINTS
 
 _FEWEST = 4  # the lowest, the highest, the first that is not finite, and the last
 

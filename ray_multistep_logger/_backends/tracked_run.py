@@ -6,16 +6,18 @@ from collections import deque
 from typing import Any
 
 from .. import _limits
-from .._batch import CONFIG, POINT, SCALAR, UNSTEPPED, join, pack_point
 from .._events import summaries
+from .._folders import join
+from .._messages import ATTACHED, POINT, SCALAR, Item, Update, bytes_in, count_in, pack_point
 from .feed import Feed, QueuedRun
-from .interface import NOTE, Entry
+from .interface import NOTE
 from .thinning import Budget
 from .tracker import RunInfo
 
 RESTART = "multistep/restart"
 THINNED = "multistep/points_only_in_event_files"
 _CLOSED = object()
+_CONFIG = "config"
 
 
 class TrackedRun(QueuedRun):
@@ -31,18 +33,18 @@ class TrackedRun(QueuedRun):
         self._thinned_at = time.monotonic()
         self._forget()
 
-    def write(self, entries: list[Entry]) -> None:
+    def write(self, updates: list[Update]) -> None:
         # No tracker can take a point back, so redraws are left out.
-        new = [e[:4] for e in entries if e[3] and e[2] != NOTE and e[2] not in UNSTEPPED]
-        size = sum(len(d) if kind == SCALAR else sum(len(i[2]) for i in d) for *_, kind, d in new)
-        if new and not self._feed.put(self, new, size + _limits.OVERHEAD * len(new)):
+        new = [u._replace(redraws={}) for u in updates if u.new and u.kind not in {NOTE, *ATTACHED}]
+        size = sum(bytes_in(u.kind, u.new) + _limits.OVERHEAD * len(u.new) for u in new)
+        if new and not self._feed.put(self, new, size):
             self._feed.lose(_count(new))
 
     def configure(self, config: dict[str, Any]) -> None:
         self._feed.put(self, config, 0)
 
     def restart(self, step: int) -> None:
-        self.write([("", RESTART, SCALAR, pack_point(time.time(), step, 1), None, False)])
+        self.write([Update("", SCALAR, {RESTART: pack_point(time.time(), step, 1)}, {}, [])])
 
     def end(self) -> None:
         if not self.ending:
@@ -52,7 +54,7 @@ class TrackedRun(QueuedRun):
     def unsent(self) -> int:
         queued = sum(_count(what) for what, _ in list(self.queue) if isinstance(what, list))
         ready = sum(len(points) for _, points in list(self._ready))
-        items = sum(kind != CONFIG for _, kind, _ in list(self._items))
+        items = sum(kind != _CONFIG for _, kind, _ in list(self._items))
         return queued + ready + items + self._budget.size() // POINT.size
 
     def work(self) -> bool:
@@ -72,12 +74,12 @@ class TrackedRun(QueuedRun):
 
     def measure(self) -> int:
         ready = sum(points.nbytes + _limits.OVERHEAD for _, points in self._ready)
-        return ready + self._budget.size() + sum(len(item[2]) for *_, item in self._items)
+        return ready + self._budget.size() + sum(len(item.data) for *_, item in self._items)
 
     def _forget(self) -> None:
         self._budget = Budget(self._feed.tracker.points_per_minute)
         self._ready: deque[tuple[str, Any]] = deque()
-        self._items: deque[tuple[str, str, Any]] = deque()  # a config goes as one too
+        self._items: deque[tuple[str, str, Item]] = deque()  # a config goes as one too
         self._tries = 0  # of the first of those
         self._names: dict[tuple[str, str], str] = {}
         self._taken: set[str] = set()
@@ -87,13 +89,14 @@ class TrackedRun(QueuedRun):
             what, size = self.queue.popleft()
             self.size += size
             if isinstance(what, dict):
-                self._items += [("", CONFIG, (0, 0.0, what))] if what else []
+                self._items += [("", _CONFIG, Item(0, 0.0, what))] if what else []
                 continue
-            for sub_run, key, kind, new in what:
-                if kind == SCALAR:
-                    self._budget.add(self._name(sub_run, key), new)
-                else:
-                    self._items += [(self._name(sub_run, key), kind, item) for item in new]
+            for sub_run, kind, by_key, _, _ in what:
+                for key, new in by_key.items():
+                    if kind == SCALAR:
+                        self._budget.add(self._name(sub_run, key), new)
+                    else:
+                        self._items += [(self._name(sub_run, key), kind, item) for item in new]
         now, budget = time.monotonic(), self._budget
         self._ready += budget.take((now - self._thinned_at) / 60, last=ending)
         self._thinned_at = now
@@ -145,7 +148,7 @@ class TrackedRun(QueuedRun):
         tracker, (key, kind, (step, _, data)) = self._feed.tracker, self._items[0]
         self._tries += 1
         try:
-            if kind == CONFIG:
+            if kind == _CONFIG:
                 config = {self._free_name(name, None): value for name, value in data.items()}
                 tracker.log_config(self._handle, config)
             elif (value := summaries.decode(kind, data)) is None:
@@ -158,11 +161,11 @@ class TrackedRun(QueuedRun):
         except Exception:
             if self._tries < (2 if self.ending else _limits.TRACKER_TRIES):
                 raise
-            self._feed.lose(int(kind != CONFIG))
+            self._feed.lose(int(kind != _CONFIG))
         self._feed.moved()
         self._items.popleft()
         self._tries = 0
 
 
-def _count(entries: list[Any]) -> int:
-    return sum(len(new) // (POINT.size if kind == SCALAR else 1) for *_, kind, new in entries)
+def _count(updates: list[Update]) -> int:
+    return sum(count_in(update.kind, update.new) for update in updates)

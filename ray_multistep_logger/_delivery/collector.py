@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _limits
-from .._batch import Packed
 from .._trouble import Trouble
 from . import transport
+from .batch import Packed
 from .mailbox import mailbox_name
 
 
@@ -17,7 +17,7 @@ class Collector:
         self,
         place: str,
         receipts: Callable[[], dict[str, int]],
-        receive: Callable[[Packed], None],
+        receive: Callable[[Packed], object],
         trouble: Trouble,
     ) -> None:
         self.name = mailbox_name(place)

@@ -8,10 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 from .. import _limits
-from .._batch import Packed
-
-Envelope = tuple[int, int, Packed]
-"""A batch's end, its size, and the batch."""
+from .batch import Packed
 
 
 class Address(NamedTuple):
@@ -19,7 +16,9 @@ class Address(NamedTuple):
 
     mailbox: str
     run: str
-    attempt: int | None
+    # The id of an attempt. Or, from a trial's `setup()`, which comes before any attempt, the id of
+    # the trial's actor: that stands for whichever attempt the actor is running.
+    attempt: int | str | None
     live_interval: float | None
 
 
@@ -33,31 +32,40 @@ class MultiStepMailbox:
         self._queue: deque[tuple[int, Packed]] = deque()
         self._size = 0
         self._held: dict[str, int] = {}
-        self._confirmed: dict[str, int] = {}
-        self._flags: deque[object] = deque(maxlen=16)  # ranks are a report apart at most
+        self._receipts: dict[str, int] = {}
+        self._reports: dict[tuple[int, int], bool] = {}
 
-    def flag(self, name: object, raise_it: bool) -> bool:
-        """Tell whether any sender has raised the flag."""
-        if raise_it and name not in self._flags:
-            self._flags.append(name)
-        return name in self._flags
+    def has_checkpoint(self, attempt: int, report: int, mine: bool) -> bool:
+        """Tell whether any Train rank has said that it has a checkpoint in a report.
 
-    def put(self, sender: str, envelopes: list[Envelope]) -> tuple[int, int]:
-        """Take what fits. Tell how far the driver has got with this sender, and how far we have."""
-        held = self._held.get(sender, 0)
-        for end, size, packed in envelopes:
-            if end <= held:
-                continue
-            if self._size + size > _limits.UNDELIVERED and self._queue:
+        A mailbox that has not heard of the report before may have missed that, and says yes.
+        """
+        self._reports[attempt, report] = self._reports.get((attempt, report), False) or mine
+        if len(self._reports) > _limits.REPORTS_KEPT:
+            del self._reports[next(iter(self._reports))]
+        return self._reports[attempt, report] or (attempt, report - 1) not in self._reports
+
+    def put(
+        self, sender: str, confirmed: int, batches: list[tuple[int, int, int, Packed]]
+    ) -> tuple[int, int]:
+        """Take what fits and leaves no gap. Each batch comes after its start, end and size.
+
+        Give the sender's latest receipt, and the position up to which we or the receiver have all.
+        """
+        receipt = self._receipts.get(sender, 0)
+        held = max(self._held.get(sender, 0), receipt, confirmed)
+        for start, end, size, packed in batches:
+            if start > held or (self._size + size > _limits.UNDELIVERED and self._queue):
                 break
-            self._queue.append((size, packed))
-            self._size += size
-            held = self._held[sender] = end
-        return self._confirmed.get(sender, 0), held
+            if end > held:
+                self._queue.append((size, packed))
+                self._size += size
+                held = self._held[sender] = end
+        return receipt, held
 
     def take(self, receipts: dict[str, int]) -> tuple[list[Packed], int]:
         """Give the oldest batches, and the number that are left."""
-        self._confirmed.update(receipts)
+        self._receipts.update(receipts)
         batches: list[Packed] = []
         taken = 0
         while self._queue and taken < _limits.TRANSFER_BYTES:

@@ -1,133 +1,185 @@
-"""A worker's unconfirmed points, which leave in a result or through the mailbox."""
+"""One sender's stream. Each batch is kept until the receiver's receipt for it has come.
 
+A batch leaves once, in a result or through the mailbox. Ray may lose either, so a batch whose
+receipt is overdue is offered to the mailbox again, which says what it lacks.
+"""
+
+import math
 import time
-from enum import Enum, auto
+import uuid
+from collections import deque
+from itertools import takewhile
 
 from .. import _limits
-from .._batch import IN_SETUP, MARK, Column, Packed, under
+from .._messages import CheckpointReached, Message, under
 from .._trouble import Trouble, warn_once
 from . import transport
-from .courier import Courier
-from .ledger import Ledger
+from .batch import Batch, Origin, Packed, to_batches
 from .mailbox import Address
-
-
-class _Mailbox(Enum):
-    WORTH_WAITING_FOR = auto()
-    UNREACHABLE = auto()  # it has been waited for once, and is now only tried
+from .mailbox_client import MailboxClient
 
 
 class Outbox:
-    def __init__(self, address: Address, sub_run: str = "") -> None:
+    """A position is a number of points since the sender's first."""
+
+    def __init__(self, address: Address, sub_run: str = "", *, in_setup: bool = False) -> None:
+        self.origin = Origin(address.run, uuid.uuid4().hex, address.attempt, in_setup)
         self._address = address
         self._sub_run = sub_run
+        self._mailbox = MailboxClient(address.mailbox)
         self._trouble = Trouble()
-        self._ledger = Ledger(address.run)
-        self._courier = Courier(address.mailbox, self._ledger)
-        self._mailbox = _Mailbox.WORTH_WAITING_FOR
+        self._batches: deque[tuple[float, Batch]] = deque()  # with when each was made
+        self._size = 0  # of those
+        self._confirmed = 0  # the receiver has all before this position, and we hold all after it
+        self._sent = 0  # all before this position has left, and none is known to be lost
+        self._ridden = 0  # bytes, which Tune holds on to
         self._shared = False  # whether other processes may be sending to the run too
-        self._rode = 0  # the position up to which points have been put in results
-        self._arrived = 0  # and up to which those results have been processed
-        self._ridden = 0  # bytes
-        self._stuck_at = -1  # the confirmed position when a wait for room last ran out
+        self._full_at = -1  # the confirmed position when a wait for room last ran out
+        self._failing_since: float | None = None  # no delivery has worked since then
 
     def address(self, *, make: bool = False) -> Address:
         self._shared = True
-        # Another process cannot tell when this one's setup ends.
-        return self._address._replace(attempt=self._address.attempt or None)
+        return self._address
 
     def redirect(self, address: Address) -> None:
         if address.mailbox != self._address.mailbox:
-            self._courier = Courier(address.mailbox, self._ledger)
-        self._address = address
+            self._mailbox, self._sent = MailboxClient(address.mailbox), self._confirmed
+        self._address, self._failing_since = address, None
+        self.origin = Origin(address.run, self.origin.sender, address.attempt, False)
 
-    def add(self, columns: list[Column]) -> None:
-        self._ledger.confirm(self._arrived)
-        moved = under(self._sub_run, columns) if self._sub_run else columns
-        self._ledger.add(moved, self._address.attempt)
+    def add(self, messages: list[Message]) -> None:
+        moved = under(self._sub_run, messages) if self._sub_run else messages
+        for batch in to_batches(moved, self._end()):
+            self._batches.append((time.monotonic(), batch))
+            self._size += batch.size
 
-    def ride(self) -> list[Packed]:
-        """Give the batches for a result. They are kept until `arrived`: Ray may discard it."""
-        batches = self._ledger.after(self._rode)
-        size = sum(batch.size for batch in batches)
+    def confirm(self, position: int) -> None:
+        while self._batches and self._batches[0][1].end <= position:
+            batch = self._batches.popleft()[1]
+            self._size -= batch.size
+            self._confirmed, self._sent = batch.end, max(self._sent, batch.end)
+
+    def ride(self, checkpoint: str | None = None) -> list[Packed]:
+        """Give the batches for a result, which may be that of a checkpoint."""
+        if checkpoint is not None:
+            self.add([CheckpointReached(checkpoint)])
+        size = sum(batch.size for batch in self._after(self._sent))
         room = min(_limits.SEND_EARLY, _limits.RIDE_BUDGET - self._ridden)
-        if size > max(_limits.SMALL_RIDE, room) and self._courier.deliver():
-            return []
-        self._ridden += size
-        self._rode = batches[-1].end if batches else self._rode
-        return [batch.pack() for batch in batches]
-
-    def mark(self, number: int, *, even_if_all_rode: bool) -> None:
-        """Tell the driver that a checkpoint comes after all that was added."""
-        if even_if_all_rode or self._shared or self._ledger.end > self._rode:
-            self.add([("", "", MARK, number)])
-            self.flush()
-
-    def arrived(self) -> None:
-        """The driver has processed every result so far. Any thread may call this one."""
-        self._arrived = self._rode
+        # In the mailbox, a checkpoint stays behind what tasks have put there before it.
+        if size > max(_limits.SMALL_RIDE, room) or (checkpoint is not None and self._shared):
+            self._deliver()
+        batches, self._sent = self._after(self._sent), self._end()
+        self._ridden += sum(batch.size for batch in batches)
+        return [batch.pack(self.origin, self._confirmed) for batch in batches]
 
     def send(self) -> None:
-        """Wait for room for as long as the driver is catching up, and no longer."""
-        ledger = self._ledger
-        self._courier.deliver()
-        while ledger.size > _limits.UNDELIVERED and self._stuck_at != ledger.confirmed:
-            self._stuck_at = ledger.confirmed
-            deadline = time.monotonic() + _limits.SEND_PATIENCE
-            while self._stuck_at == ledger.confirmed and time.monotonic() < deadline:
-                time.sleep(_limits.SEND_PAUSE)
-                self._courier.deliver()
-        if ledger.shed(_limits.UNDELIVERED):
-            self._trouble.warn_once(
-                "full",
-                f"{self._address.run} holds {_limits.UNDELIVERED >> 20} MiB of points that "
-                "nothing is taking. Newer ones are dropped, and counted, until there is room.",
-            )
+        """Wait for room for as long as the receiver is catching up, and no longer."""
+        if self._sent < self._end():
+            self._deliver()
+        before, deadline = self._confirmed, time.monotonic() + _limits.SEND_PATIENCE
+        while self._size > _limits.UNDELIVERED and self._confirmed != self._full_at:
+            if self._confirmed > before:
+                before, deadline = self._confirmed, time.monotonic() + _limits.SEND_PATIENCE
+            elif time.monotonic() >= deadline:
+                break
+            time.sleep(_limits.SEND_PAUSE)
+            self._deliver()
+        if self._size > _limits.UNDELIVERED:
+            self._drop_newest()
 
     def flush(self) -> None:
         """What is in a result is sent too: Tune may hold several back, or discard them."""
-        if self._ledger.end > self._courier.held and not self._insist():
+        if not self._insist():
             self._trouble.warn_once(
                 "unreachable",
-                f"{self._address.run} cannot reach the mailbox. Its points are kept, for the next "
-                "result or the next try.",
+                f"{self._address.run} cannot reach the driver's mailbox. Its points are kept, and "
+                "will be sent again.",
             )
-        if self._ledger.size > _limits.UNDELIVERED:
+        if self._size > _limits.UNDELIVERED:
             self.send()
 
     def wait_for_receipt(self, patience: float) -> None:
-        """Wait until the driver has dealt with everything."""
         deadline = time.monotonic() + patience
-        while self._insist() and self._ledger.size and time.monotonic() < deadline:
+        while self._insist() and self._batches and time.monotonic() < deadline:
             time.sleep(_limits.SEND_PAUSE)
 
     def poll(self) -> int:
-        self._ledger.confirm(self._arrived)
-        if self._courier.held > self._ledger.confirmed:
-            self._courier.deliver()  # learns what the driver has, or that the mailbox has died
-        return self._ledger.size
+        wait = min(_limits.RECEIPT_PATIENCE, (self._address.live_interval or math.inf) / 2)
+        made_before = time.monotonic() - wait
+        if overdue := next((b for made, b in reversed(self._batches) if made <= made_before), None):
+            self._deliver(overdue.end)
+        return self._size
 
     def close(self) -> None:
-        # If all of it rode, one try is enough: that is only in case Ray discarded the last result.
-        self._courier.deliver() if self._ledger.end == self._rode else self._insist()
+        self._insist()
 
     def warn_of_unsent(self) -> None:
-        if unsent := self._ledger.end - max(self._rode, self._ledger.confirmed, self._courier.held):
+        if unsent := self._end() - self._sent:
             warn_once(
                 ("unsent", self._address),
                 f"in {self._address.run}, up to {unsent:,} points were dropped: "
                 "its mailbox could not be reached. The run may be over.",
             )
 
+    def _end(self) -> int:
+        return self._batches[-1][1].end if self._batches else self._confirmed
+
+    def _after(self, position: int) -> list[Batch]:
+        newest_first = (batch for _, batch in reversed(self._batches))
+        return list(takewhile(lambda batch: batch.end > position, newest_first))[::-1]
+
+    def _deliver(self, goal: int | None = None) -> bool:
+        """Tell whether the mailbox, or the receiver, has everything up to `goal`."""
+        goal = self._end() if goal is None else goal
+        position = goal if self._failing_since else self._sent  # a guess, which its answer mends
+        misses = 0
+        while self._confirmed < goal and misses < 2:
+            size, lot = 0, []
+            for batch in self._after(position):
+                if batch.start >= goal or size >= _limits.TRANSFER_BYTES:
+                    break
+                lot.append(
+                    (batch.start, batch.end, batch.size, batch.pack(self.origin, self._confirmed))
+                )
+                size += batch.size
+            answer = self._mailbox.ask("put", self.origin.sender, self._confirmed, lot)
+            if answer is None:
+                if self._failing_since is None:  # what it held may be lost, so results carry that
+                    self._failing_since, self._sent = time.monotonic(), self._confirmed
+                return False
+            receipt, held = answer
+            self.confirm(receipt)
+            self._sent = max(self._sent, held)
+            if held >= goal:
+                self._failing_since = None
+                return True
+            position, misses = held, misses + (held <= position)
+        return self._confirmed >= goal
+
     def _insist(self) -> bool:
-        """Send, allowing the time that the driver needs to replace a dead mailbox."""
-        if self._address.attempt == IN_SETUP:  # there may be no callback, and so no mailbox
-            self._courier.deliver()
-            return True
-        may_come = self._mailbox is _Mailbox.WORTH_WAITING_FOR and transport.current.is_running()
-        patience = _limits.SEND_PATIENCE if may_come else 0
-        deadline = time.monotonic() + patience
-        while not (sent := self._courier.deliver()) and time.monotonic() < deadline:
+        """Deliver, allowing once the time that the receiver needs to replace a dead mailbox."""
+        began = time.monotonic()
+        while not self._deliver():
+            if self.origin.in_setup:  # there may be no callback, and so no mailbox
+                return True
+            self._failing_since = self._failing_since or began  # it may answer, and be full
+            waited = time.monotonic() - self._failing_since
+            if waited >= _limits.SEND_PATIENCE or not transport.current.is_running():
+                return False
             time.sleep(_limits.SEND_PAUSE)
-        self._mailbox = _Mailbox.WORTH_WAITING_FOR if sent else _Mailbox.UNREACHABLE
-        return sent
+        return True
+
+    def _drop_newest(self) -> None:
+        """An empty batch takes their place, so that the receiver can count them."""
+        self._full_at, end = self._confirmed, self._end()
+        while self._batches and (
+            self._size > _limits.UNDELIVERED or not self._batches[-1][1].payload
+        ):
+            self._size -= self._batches.pop()[1].size
+        self._batches.append((time.monotonic(), empty := Batch(self._end(), end, b"")))
+        self._size += empty.size
+        self._trouble.warn_once(
+            "full",
+            f"{self._address.run} holds {_limits.UNDELIVERED >> 20} MiB of points that "
+            "nothing is taking. Newer ones are dropped, and counted, until there is room.",
+        )

@@ -1,33 +1,52 @@
-"""The writing process's end of delivery: each batch once, by whichever route it came."""
+"""The writing process's end of delivery: each sender's batches once and in order, by any route."""
 
+from bisect import insort
 from collections.abc import Callable
 
-from .._batch import Batch, Column, Origin, Packed
+from .._messages import Message
 from .._trouble import Trouble
 from .._version import __version__
+from .batch import Batch, Origin, Packed, unpack
 from .collector import Collector
-from .inbox import Inbox
-from .squeeze import expand
 
-Write = Callable[[list[Column]], None]
-Find = Callable[[Origin], Write | None]
-"""Gives what takes an origin's columns, or None if they are not wanted."""
+Write = Callable[[Origin, list[Message]], object]
 
 
 class Receiver:
-    def __init__(self, place: str, find: Find, trouble: Trouble) -> None:
+    """`find` gives what takes a run's messages, or None for a run that is somebody else's."""
+
+    def __init__(self, place: str, find: Callable[[str], Write | None], trouble: Trouble) -> None:
+        self.positions: dict[str, int] = {}  # by sender: all before this has been written
         self._find = find
         self._trouble = trouble
-        self._inbox = Inbox(trouble)
-        collector = Collector(place, self._inbox.receipts, self.receive, trouble)
-        self.mailbox = collector.name
-        self.poll, self.drain, self.close = collector.poll, collector.drain, collector.close
+        self._early: dict[str, list[tuple[Batch, Origin]]] = {}  # those that wait, last first
+        self._owed: set[str] = set()  # senders that have been heard from since their last receipt
+        self._collector = Collector(place, self._receipts, self.receive, trouble)
+        self.mailbox = self._collector.name
+        self.poll, self.drain = self._collector.poll, self._collector.drain
 
-    def receive(self, packed: Packed, find: Find | None = None) -> None:
-        if self.check_release("0.1.0" if packed[0] == 1 else packed[0]):
-            batch = Batch.unpack(packed)
-            if (write := (find or self._find)(batch.origin)) and self._inbox.admit(batch):
-                write(list(map(expand, batch.columns)))
+    def receive(self, packed: Packed) -> Origin | None:
+        if not self.check_release("0.1.0" if packed[0] == 1 else packed[0]):
+            return None
+        origin, confirmed, batch = unpack(packed)
+        if self._find(origin.run) is None:
+            return None
+        # A sender that has outlived another driver has that one's receipts.
+        self.positions[origin.sender] = max(self.positions.get(origin.sender, 0), confirmed)
+        early = self._early.setdefault(origin.sender, [])
+        insort(early, (batch, origin), key=lambda entry: -entry[0].start)
+        self._write_next(origin.sender, skip_gaps=False)
+        return origin
+
+    def settle(self, run: str | None = None) -> None:
+        """A run's senders, or all, have ended. Write what waits for batches that never came."""
+        for sender, early in list(self._early.items()):
+            if run in (None, early[0][1].run):
+                self._write_next(sender, skip_gaps=True)
+
+    def close(self) -> None:
+        self._collector.close()
+        self.settle()
 
     def check_release(self, release: str | None) -> bool:
         """Tell whether a worker has our release. `release` is None if it has none."""
@@ -39,3 +58,24 @@ class Receiver:
                 "that the worker logs is kept. Install the same release on every node.",
             )
         return release == __version__
+
+    def _write_next(self, sender: str, *, skip_gaps: bool) -> None:
+        early = self._early[sender]
+        self._owed.add(sender)
+        while early and (skip_gaps or early[-1][0].start <= self.positions[sender]):
+            batch, origin = early.pop()
+            if batch.end <= (position := self.positions[sender]):
+                continue
+            self.positions[sender] = batch.end
+            self._trouble.lose(max(0, batch.start - position), "were on their way as a worker died")
+            if not batch.payload:
+                dropped = batch.end - max(batch.start, position)
+                self._trouble.lose(dropped, "overflowed a worker's buffer")
+            elif write := self._find(origin.run):
+                write(origin, batch.messages())
+        if not early:
+            del self._early[sender]
+
+    def _receipts(self) -> dict[str, int]:
+        owed, self._owed = self._owed, set()
+        return {sender: self.positions[sender] for sender in owed}

@@ -1,24 +1,40 @@
-"""The one way to join a run from another process: a recorder with an outbox behind it."""
+"""The one way for a trial, a rank, a task or an RLlib runner to join a run."""
 
-import time
 from functools import partial
 from typing import Any
 
 from .. import _limits
-from .._batch import Packed
+from .._messages import CheckpointReached, Resume
 from .._recording.recorder import Recorder
+from .batch import Packed
 from .mailbox import Address
 from .outbox import Outbox
 
 
 class Sender:
-    """`options` are the recorder's."""
+    """A recorder with an outbox behind it. Its points go to `sub_run`, in the address's run.
 
-    def __init__(self, address: Address, *, sub_run: str = "", **options: Any) -> None:
-        self._outbox = Outbox(address, sub_run)
-        self._rode_at = 0.0
+    `options` are the recorder's.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        resume: Resume | None = None,
+        *,
+        sub_run: str = "",
+        in_setup: bool = False,
+        **options: Any,
+    ) -> None:
+        self._outbox = Outbox(address, sub_run, in_setup=in_setup)
         self.address = address
         self.open(**options)
+        if resume:
+            self.recorder.resume(resume)
+
+    @property
+    def in_setup(self) -> bool:
+        return self._outbox.origin.in_setup
 
     def open(self, **options: Any) -> None:
         """Begin a recorder. After `close`, a new one goes on with the same outbox."""
@@ -28,25 +44,31 @@ class Sender:
 
     def redirect(self, address: Address) -> None:
         """The run has started, and its address is final."""
-        self.recorder.then(lambda: self._outbox.redirect(address))
+        self.recorder.then(partial(self._outbox.redirect, address))
         self.address = address
         self.recorder.live_interval, self.recorder.eager = address.live_interval, 0
 
-    def ride(self, *, closing: bool) -> list[Packed]:
-        """Give the batches for a result. One that has a checkpoint is `closing` the windows."""
+    def ride(self, checkpoint: str | None = None) -> list[Packed]:
+        """Give the batches for a result, which may be that of a checkpoint."""
         batches: list[Packed] = []
-        self._rode_at = time.monotonic()
-        self.recorder.then(lambda: batches.extend(self._outbox.ride()), closing=closing)
+        self.recorder.send_with(
+            lambda: batches.extend(self._outbox.ride(checkpoint)), closing=checkpoint is not None
+        )
         return batches
 
-    def mark(self, number: int, *, even_if_all_rode: bool) -> None:
-        mark = partial(self._outbox.mark, number, even_if_all_rode=even_if_all_rode)
-        self.recorder.then(mark, closing=True)
+    def reach(self, checkpoint: str | int) -> None:
+        """Send a checkpoint message that has no result to ride in."""
 
-    def arrived(self) -> None:
-        """The driver has processed every result so far."""
-        self._outbox.arrived()
-        self.recorder.sent_at = max(self.recorder.sent_at, self._rode_at)
+        def send() -> None:
+            self._outbox.add([CheckpointReached(checkpoint)])
+            self._outbox.flush()
+
+        self.recorder.send_with(send, closing=True)
+
+    def confirm(self, sender: str, position: int) -> None:
+        """Take a receipt that has not come through the mailbox."""
+        if sender == self._outbox.origin.sender:
+            self.recorder.then(partial(self._outbox.confirm, position))
 
     def close(self, patience: float = _limits.FLUSH_PATIENCE) -> bool:
         """Tell whether the recorder has finished with the outbox."""

@@ -56,10 +56,6 @@ class RayTransport:
             with suppress(ray.exceptions.RayError):
                 ray.kill(mailbox)
 
-    def task_id(self) -> str | None:
-        """Name the call that this actor is serving."""
-        return str(_running().get_runtime_context().get_task_id())
-
 
 def _running() -> Any:
     ray = sys.modules.get("ray")

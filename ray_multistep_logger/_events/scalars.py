@@ -8,7 +8,7 @@ Protobuf leaves the step out when it is 0.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from .._batch import POINT, POINTS
+from .._messages import POINT, POINTS
 from .records import HEADER_SIZE, MASK_DELTA, UINT32, header, mask, step_field, varint
 
 _BULK_FROM = 96  # fewer points than this do not repay numpy's overhead
@@ -26,7 +26,7 @@ _RAW_POINT = struct.Struct("<8sq4s")
 _VARINT_LIMITS = np.array([1 << 7 * width for width in range(10)], np.uint64)
 
 
-def encode(columns: list[tuple[str, bytes]]) -> Iterator[tuple[bytes, int]]:
+def encode(columns: Iterable[tuple[str, bytes]]) -> Iterator[tuple[bytes, int]]:
     """Give the records of all `(key, packed points)`, in order, as chunks with their counts."""
     few: list[tuple[str, bytes]] = []
     size = 0

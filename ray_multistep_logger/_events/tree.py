@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from .. import _limits
-from .._batch import join
+from .._folders import join
 from .._storage.location import Location
 from .reader import Scalars
 

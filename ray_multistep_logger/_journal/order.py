@@ -1,59 +1,52 @@
 """Step order for sub-runs' curves, in whatever order their points come."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINT, SCALAR
 from .._trouble import Trouble
-from .points import Points, pick, steps_of
+from .points import count_that_fit
 
 _TOO_LATE = "came to a sub-run too late to be put in order"
-_OTHER_KIND = "were of another kind than their key's first"
 
 
-class Tail:
+class OrderedTail:
     """The end of one curve, as far as this attempt has written it.
 
     `floor` is the first step that can be redrawn without hiding points that are not held here.
     """
 
     def __init__(self, name: str, kind: str, floor: int | None, trouble: Trouble) -> None:
+        self.kind = kind
         self._name = name
-        self._kind = kind
         self._floor = -(2**63) if floor is None else floor
         self._trouble = trouble
-        self._points: Points = b"" if kind == SCALAR else []
+        self._held: NDArray[Any] | None = None
         self._sender = ""  # of the last points
 
     def add(
-        self, kind: str, new: Points, sender: str, room: int, *, may_retry: bool
-    ) -> tuple[Points, Points]:
+        self, new: NDArray[Any], sender: str, room: int, *, may_repeat: bool
+    ) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """Give the points that count, and the redraw if one is needed."""
-        held, steps = steps_of(self._points), steps_of(new)
-        if kind != self._kind:  # a task cannot know what others have logged
-            self._trouble.warn_once(
-                ("kind", self._name),
-                f"{self._name!r} was logged as {self._kind} and now as {kind}, which is dropped: "
-                "TensorBoard would show neither. Give each kind its own key.",
-            )
-            self._trouble.lose(len(steps), _OTHER_KIND)
-            return None, None
+        held, steps = new[:0] if self._held is None else self._held, new["step"]
         goes_on, self._sender = sender == self._sender, sender
         if np.all(steps[1:] > steps[:-1]) and (
-            steps[0] > held[-1] if len(held) else steps[0] >= self._floor
+            steps[0] > held["step"][-1] if len(held) else steps[0] >= self._floor
         ):
-            self._keep(self._points + new, room)
+            self._keep(joined(held, new), room)
             return new, None
-        if not may_retry:
-            self._warn_of_replaced(held, steps, goes_on)
+        if not may_repeat:
+            self._warn_of_replaced(held["step"], steps, goes_on)
         self._trouble.lose(int(np.sum(steps < self._floor)), _TOO_LATE)
-        if not (new := _in_order(pick(new, steps >= self._floor))):
-            return None, None
-        merged = _in_order(self._points + new)
+        if not len(new := in_order(new[steps >= self._floor])):
+            return new, None
+        merged = in_order(joined(held, new))
         self._keep(merged, room)
-        return new, pick(merged, steps_of(merged) >= steps_of(new)[0])
+        return new, merged[merged["step"] >= new["step"][0]]
 
-    def _warn_of_replaced(self, held: Points, steps: Points, goes_on: bool) -> None:
+    def _warn_of_replaced(self, held: NDArray[Any], steps: NDArray[Any], goes_on: bool) -> None:
         """A sender that gives one step twice in a row knows that, and has warned itself."""
         moves = np.append(not (goes_on and steps[0] in held[-1:]), steps[1:] != steps[:-1])
         found, counts = np.unique(np.append(held, steps[moves]), return_counts=True)
@@ -64,19 +57,21 @@ class Tail:
                 "a step that keeps growing. If tasks log the key too, give every point its step.",
             )
 
-    def _keep(self, points: Points, room: int) -> None:
-        if self._kind == SCALAR:
-            kept = POINT.size * max(1, min(_limits.LATE_POINTS, room // POINT.size))
-        else:
-            sizes = np.cumsum([len(item[2]) + _limits.OVERHEAD for item in reversed(points)])
-            kept = max(1, int(np.searchsorted(sizes, room)))
-        self._points = points[-kept:]
+    def _keep(self, points: NDArray[Any], room: int) -> None:
+        kept = max(1, min(_limits.LATE_POINTS, count_that_fit(points, room)))
+        self._held = points
         if len(points) > kept:
-            self._floor = int(steps_of(self._points)[0])
+            self._held = points[-kept:].copy()
+            self._floor = int(self._held["step"][0])
 
 
-def _in_order(points: Points) -> Points:
+def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    if first.dtype.hasobject:
+        return np.concatenate([first, second])
+    return np.frombuffer(first.tobytes() + second.tobytes(), first.dtype)  # ten times as quick
+
+
+def in_order(points: NDArray[Any]) -> NDArray[Any]:
     """Of several points at one step, such as those of a task that was retried, the last stays."""
-    steps = steps_of(points)
-    _, from_end = np.unique(steps[::-1], return_index=True)
-    return pick(points, len(steps) - 1 - from_end)
+    _, from_end = np.unique(points["step"][::-1], return_index=True)
+    return points[len(points) - 1 - from_end]

@@ -1,31 +1,41 @@
-"""One curve's points, as an entry has them: packed scalars, or a list of items."""
+"""One curve's points as an array, so that the same code serves scalars and other kinds."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import POINTS
+from .. import _limits
+from .._messages import POINT, POINTS, RELATIVE, STEP
 
-Points = Any
+_ITEMS = np.dtype([("step", "<i8"), ("size", "<i8"), ("item", object)])
 
 
-def steps_of(points: Points) -> NDArray[np.int64]:
+def to_array(points: Any) -> NDArray[Any]:
+    """Take packed scalars, or a list of items. Either way the array has a field "step"."""
     if isinstance(points, bytes):
-        return np.frombuffer(points, POINTS)["step"]
-    return np.array([item[0] for item in points], np.int64)
+        return np.frombuffer(points, POINTS)
+    return np.array(
+        [(item.step, len(item.data) + _limits.OVERHEAD, item) for item in points], _ITEMS
+    )
 
 
-def pick(points: Points, which: Any) -> Points:
-    """`which` is anything that numpy takes as an index."""
-    if isinstance(points, bytes):
-        return np.frombuffer(points, POINTS)[which].tobytes()
-    return [points[index] for index in np.arange(len(points))[which]]
-
-
-def with_steps(points: Points, steps: NDArray[np.int64]) -> Points:
-    if isinstance(points, bytes):
-        array = np.frombuffer(points, POINTS).copy()
-        array["step"] = steps
+def from_array(array: NDArray[Any]) -> Any:
+    if array.dtype == POINTS:
         return array.tobytes()
-    return [(step, *item[1:]) for step, item in zip(steps.tolist(), points, strict=True)]
+    return [item._replace(step=step) for step, _, item in array.tolist()]
+
+
+def count_that_fit(array: NDArray[Any], room: int) -> int:
+    """Count the points at the end that fit in `room` bytes."""
+    if array.dtype == POINTS:
+        return room // POINT.size
+    return int(np.searchsorted(array["size"][::-1].cumsum(), room))
+
+
+def first_step(points: Any) -> int:
+    return int(STEP.unpack_from(points)[0] if isinstance(points, bytes) else points[0].step)
+
+
+def is_relative(steps: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return (steps > RELATIVE.start) & (steps < RELATIVE.stop)

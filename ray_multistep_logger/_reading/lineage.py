@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._batch import below
 from .._events.reader import Scalars
 from .._events.tree import event_files, read_folder
+from .._folders import below
 from .._storage.location import Location
 from .._trouble import warn
 from .curves import Piece

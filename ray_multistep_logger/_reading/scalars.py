@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .. import _limits
-from .._batch import below, join
 from .._events import hparams
 from .._events.reader import Scalars
 from .._events.tree import event_files, read_folder
+from .._folders import below, join
 from .._patterns import matches
 from .._recording.checks import describe
 from .._trouble import Trouble, some_of, warn

@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from .. import _limits
-from .._batch import Column
+from .._journal.points import first_step, from_array, is_relative, to_array
+from .._messages import RELATIVE, SCALAR, Item, Message, Points
 from .track import Track
-from .windows import Rule
+from .windows import Rule, Window
 
 
 class KindError(ValueError):
@@ -29,12 +32,15 @@ class SubRunBuffer:
         self.children: list[SubRunBuffer] = []
         self.tracks: dict[str, Track] = {}
         self.open_tracks: dict[str, Track] = {}  # those that `log` may append to with no checks
+        self.windows: dict[str, Window] = {}
+        self.items: list[tuple[str, str, Item]] = []  # each with its key and kind
         self.current: SetStep = parent.current if parent else SetStep()
         self.shared = False  # in a `sub_run`, to which other processes may log too
         self.resumed_steps: dict[str, int] = {}  # each key's last step at the resumed checkpoint
         self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
         self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
         self.memo: dict[str, Any] = {}  # what adapters remember of a key's earlier calls
+        self._counted: dict[str, int] = {}  # each key's last relative step that was taken
         self._with_own_step: dict[SubRunBuffer, None] = {}  # those below that have set one since
 
     def set_step(self, step: int | None) -> None:
@@ -50,6 +56,35 @@ class SubRunBuffer:
             for one in list(below):
                 one._share(self.current)
 
+    def take(self, tracks: list[Track], *, closing: bool, in_task: bool) -> list[Message]:
+        """Empty the items and those tracks. `closing` ends their open windows."""
+        raw, folded = {track.key: track.cut() for track in tracks if track}, dict[str, bytes]()
+        for window in [track.window for track in tracks if track.window is not None]:
+            for key, data in window.take(closing).items():
+                folded[key] = folded.get(key, b"") + data
+        items, by_kind = self.items[:], dict[str, dict[str, Any]]()
+        del self.items[: len(items)]
+        for key, kind, item in items:
+            by_kind.setdefault(kind, {}).setdefault(key, []).append(item)
+        return [
+            Points(self.name, kind, self._as_gaps(lot) if in_task else lot, self.shared, in_task)
+            for kind, lot in [(SCALAR, raw), (SCALAR, folded), *by_kind.items()]
+            if lot
+        ]
+
+    def scalar_bytes(self) -> int:
+        return sum(map(len, [*self.tracks.values(), *self.windows.values()]))
+
+    def _as_gaps(self, by_key: dict[str, Any]) -> dict[str, Any]:
+        """A task counts on from `RELATIVE[0]`, and sends how far each point is from the last."""
+        for key in [key for key, points in by_key.items() if first_step(points) in RELATIVE]:
+            array = to_array(by_key[key]).copy()
+            steps = array["step"][relative := is_relative(array["step"])]
+            gaps = np.diff(steps, prepend=self._counted.get(key, RELATIVE[0]))
+            array["step"][relative], self._counted[key] = RELATIVE[0] + gaps, steps[-1]
+            by_key[key] = from_array(array)
+        return by_key
+
     def _share(self, current: SetStep) -> None:
         self.current = current
         for child in self.children:
@@ -59,8 +94,8 @@ class SubRunBuffer:
 class Buffer:
     def __init__(self, *, exact: bool) -> None:
         self.sub_runs = {"": SubRunBuffer("", None)}  # parents first
-        self.tracks: list[Track] = []
-        self.others: list[Column] = []
+        self.keys = 0  # in all sub-runs
+        self.others: list[Message] = []  # what belongs to no curve
         self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
         self._exact = exact
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
@@ -76,7 +111,7 @@ class Buffer:
     ) -> list[Track]:
         """Give the track of every key, or raise and change nothing."""
         found = [(key, sub_run.tracks.get(key)) for key in keys]
-        room = _limits.KEYS - len(self.tracks)
+        room = _limits.KEYS - self.keys
         for key, track in found:
             if track is None:
                 room -= 1
@@ -92,9 +127,9 @@ class Buffer:
                 )
 
         def add(key: str) -> Track:
-            track = Track(sub_run.name, key, kind, exact=self._exact)
+            track = Track(key, kind, exact=self._exact)
             track.count_from = sub_run.resumed_steps.get(key, count_from)
-            self.tracks.append(track)  # first, so that no interruption leaves one unlisted
+            self.keys += 1
             return sub_run.tracks.setdefault(key, track)
 
         return [add(key) if track is None else track for key, track in found]
@@ -109,18 +144,20 @@ class Buffer:
             self._opened.discard(sub_run)
             sub_run.open_tracks.clear()
 
-    def take(self, tracks: Iterable[Track] | None = None, *, closing: bool = False) -> list[Column]:
-        """Empty some tracks, or all. `closing` ends their open windows."""
-        columns: list[Column] = []
-        for track in self.tracks if tracks is None else tracks:
-            if track or track.window is not None:
-                columns += track.take(closing)
+    def take(self, *, closing: bool, in_task: bool) -> list[Message]:
+        messages: list[Message] = []
+        for one in list(self.sub_runs.values()):
+            if closing or one.items or one.scalar_bytes():
+                messages += one.take(list(one.tracks.values()), closing=closing, in_task=in_task)
+        return messages + self.take_others()
+
+    def take_others(self) -> list[Message]:
         others = self.others[:]
         del self.others[: len(others)]
-        return columns + others
+        return others
 
     def scalar_bytes(self) -> int:
-        return sum(len(track) + len(track.window or b"") for track in self.tracks)
+        return sum(one.scalar_bytes() for one in list(self.sub_runs.values()))
 
     def state(self) -> dict[str, Any]:
         """Give what a resume needs of each sub-run besides its curves, parents first."""

@@ -6,8 +6,8 @@ from time import time
 from typing import Any
 
 from .. import _limits
-from .._batch import CONFIG, POINT, ROW
 from .._events import hparams, summaries
+from .._messages import POINT, ROW, Config
 from .._trouble import some_of, warn, warn_once
 from . import checks, router
 from .checks import AS_FLOAT, AS_INT
@@ -219,7 +219,7 @@ def record_row(
             "Log all hyperparameters in one call.",
         )
     if not scope.recorder.exact:
-        scope.recorder.buffer.others.append((scope.sub_run, "", CONFIG, flat))
+        scope.recorder.buffer.others.append(Config(flat))
     scope.extra(tag, ROW, dict(given), hparams.start(flat), 0, now)
 
 

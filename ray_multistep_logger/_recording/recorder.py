@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any, Protocol
 
 from .. import _limits
-from .._batch import SHARED, STATE, Column, Resume, below
+from .._messages import Message, Resume, State
 from .._trouble import Trouble, warn_once
-from .buffer import Buffer
+from .buffer import Buffer, SubRunBuffer
 from .pump import Job, Pump
 from .track import Track
 from .windows import Rule, Rules
@@ -21,13 +21,14 @@ FORKED = (
     "points logged in a forked child process, such as a data loader's worker, cannot be "
     "delivered and are dropped. Return the values to the parent process and log them there."
 )
+NOT_RESUMED = Resume({}, {}, False, None)
 _ENDED = "a point was logged after its trial or block had ended, so it is dropped."
 
 
 class Outlet(Protocol):
     """What comes after a recorder. It is called by one thread, and raises for no trouble."""
 
-    def add(self, columns: list[Column]) -> None: ...
+    def add(self, messages: list[Message]) -> None: ...
 
     def send(self) -> object:
         """Pass on what was added. This may wait for room, which holds logging back."""
@@ -49,8 +50,8 @@ class Recorder:
 
     `eager` is the number of calls that are flushed before they return, for code whose process may
     end without calling anything of ours. An `exact` recorder hands each call's own values to the
-    outlet at once, with no thread. A guest is one of many that come and go in a sub-run: it knows
-    nothing of the steps before it, and leaves no state.
+    outlet at once, with no thread. One that is `in_task` is one of many that come and go in a
+    sub-run: it knows nothing of the steps before it, and leaves no state.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Recorder:
         *,
         eager: float = 0,
         exact: bool = False,
-        is_guest: bool = False,
+        in_task: bool = False,
         rules: Rules | None = None,
         home: str = "",
         reason: str | None = _ENDED,
@@ -68,12 +69,12 @@ class Recorder:
         self.live_interval = live_interval
         self.eager = eager
         self.exact = exact
-        self.is_guest = is_guest
+        self.in_task = in_task
         self.rules = rules or Rules()
         self.home = home  # the path of the run's own folder, or its name
         self.reason = reason
-        self.resumed: Resume = {}
-        self.sent_at = time.monotonic()  # everything logged before this has left
+        self.resumed = NOT_RESUMED
+        self._sent_at = time.monotonic()  # everything logged before this has left
         self.trouble = Trouble()
         self.buffer = Buffer(exact=exact)
         self._sent_state: dict[str, Any] = {}
@@ -94,13 +95,12 @@ class Recorder:
             warn_once(self.reason, self.reason)
         return self._outlet is None
 
-    def resume(self, resume: Resume, folder: str = "") -> None:
-        """Go on from a checkpoint. `folder` is the sub-run that this recorder's points go to."""
+    def resume(self, resume: Resume) -> None:
+        """Go on from a checkpoint."""
         self.resumed = resume
-        for sub_run, steps in resume["steps"].items():
-            if (name := below(folder, sub_run)) is not None:
-                self.buffer.sub_run(name).resumed_steps = steps
-        self.buffer.restore(resume["states"].get(folder, {}))
+        for sub_run, steps in resume.steps.items():
+            self.buffer.sub_run(sub_run).resumed_steps = steps
+        self.buffer.restore(resume.states.get("", {}))
         self._sent_state = self.buffer.state()  # the journal has it from the same mark
 
     def aggregate(self, patterns: list[str], rule: Rule) -> None:
@@ -116,12 +116,14 @@ class Recorder:
             self.then(lambda: outlet.address(make=True))
         return outlet.address(make=False)
 
-    def after_call(self, tracks: list[Track], added: int) -> None:
+    def after_call(self, sub_run: SubRunBuffer, tracks: list[Track], added: int) -> None:
         self._added += added
         if (outlet := self._outlet) is None:
             return
         if self.exact:
-            self._hand_over(outlet, tracks)
+            with self._exact_lock:
+                points = sub_run.take(tracks, closing=False, in_task=False)
+                outlet.add(points + self.buffer.take_others())
         elif self.eager > 0:
             self.eager -= 1
             self.flush()
@@ -141,6 +143,11 @@ class Recorder:
                     f"points are still on their way after {patience:.0f} s. Training goes on.",
                 )
 
+    def send_with(self, job: Job, *, closing: bool) -> None:
+        """As `then`, for a job that sends everything, so that the live interval begins again."""
+        self._sent_at = time.monotonic()
+        self.then(job, closing=closing)
+
     def flush(self, *, closing: bool = False) -> None:
         if outlet := self._outlet:
             self.then(partial(self._flush, outlet), closing=closing)
@@ -149,7 +156,8 @@ class Recorder:
         if (outlet := self._shut()) and self._pump:
             self._pump.stop(self._after_taking(outlet, outlet.close, closing=True))
         elif outlet:
-            self._hand_over(outlet, None)
+            with self._exact_lock:
+                outlet.add(self.buffer.take(closing=True, in_task=False))
         # It waits also if a close that was interrupted has begun the work.
         return self._pump is None or self._pump.join(patience)
 
@@ -168,10 +176,6 @@ class Recorder:
         self._pass_state_on(outlet)  # RLlib's runners hear of no checkpoint, but flush before one
         outlet.flush()
 
-    def _hand_over(self, outlet: Outlet, tracks: list[Track] | None) -> None:
-        with self._exact_lock:
-            outlet.add(self.buffer.take(tracks, closing=tracks is None))
-
     def _after_taking(self, outlet: Outlet, job: Job, closing: bool) -> Callable[[], None]:
         def run() -> None:
             self._pass_on(outlet, closing)
@@ -181,19 +185,14 @@ class Recorder:
 
     def _pass_on(self, outlet: Outlet, closing: bool) -> None:
         self._added = 0
-        columns = self.buffer.take(closing=closing)
-        shared = [
-            name for name in {column[0] for column in columns} if self.buffer.sub_runs[name].shared
-        ]
-        columns[:0] = [(name, "", SHARED, self.is_guest) for name in shared]
-        outlet.add(columns)
+        outlet.add(self.buffer.take(closing=closing, in_task=self.in_task))
         if closing:
             self._pass_state_on(outlet)
 
     def _pass_state_on(self, outlet: Outlet) -> None:
-        if not self.is_guest and (state := self.buffer.state()) != self._sent_state:
+        if not self.in_task and (state := self.buffer.state()) != self._sent_state:
             self._sent_state = state
-            outlet.add([("", "", STATE, state)])
+            outlet.add([State("", state)])
 
     def _period(self) -> float:
         return min(_limits.TICK, (self.live_interval or math.inf) / 4)
@@ -205,8 +204,8 @@ class Recorder:
         size = max(self._added, self.buffer.scalar_bytes()) + outlet.poll()
         crowded = size > _limits.SEND_EARLY
         # Half of the interval is left for the rest of the way.
-        if crowded or now - self.sent_at >= (self.live_interval or math.inf) / 2:
-            self.sent_at = now
+        if crowded or now - self._sent_at >= (self.live_interval or math.inf) / 2:
+            self._sent_at = now
             self._pass_on(outlet, closing=False)
             if crowded:  # `log` counts no bytes, so its next call is made to wait for room
                 self._added = math.inf

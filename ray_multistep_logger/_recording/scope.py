@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINT, SCALAR, UNCOUNTED, join
+from .._folders import join
+from .._messages import POINT, RELATIVE, SCALAR, Attachment, Item
 from . import checks
 from .recorder import Recorder
 from .track import NO_STEP, Track, pack_many
@@ -53,7 +54,7 @@ class Scope:
                 recorder.buffer.open_track(self.buffer, track)
             if 0 < track.room <= len(track):
                 recorder.then(lambda: None)  # which folds it
-        recorder.after_call(tracks, len(tracks) * POINT.size)
+        recorder.after_call(self.buffer, tracks, len(tracks) * POINT.size)
 
     def series(
         self, key: str, values: NDArray[Any], steps: NDArray[np.int64] | None, now: float
@@ -76,7 +77,7 @@ class Scope:
         self._after_step(track, int(steps[0]), before)
         if len(steps) > 1:
             track.count_from = None
-        self.recorder.after_call([own], len(data))
+        self.recorder.after_call(self.buffer, [own], len(data))
 
     def item(
         self, key: str, kind: str, value: Any, summary: bytes, step: int | None, now: float
@@ -88,17 +89,19 @@ class Scope:
         step = self._count(track) if step is None else step
         before, track.last_step = track.last_step, step
         self._after_step(track, step, before)
-        self.extra(key, kind, value, summary, step, now)
+        item = Item(step, now, value if self.recorder.exact else summary)
+        self.buffer.items.append((key, kind, item))
+        self.recorder.after_call(self.buffer, [], len(summary) + _limits.OVERHEAD)
 
     def extra(self, key: str, kind: str, value: Any, data: bytes, step: int, now: float) -> None:
         """Record what belongs to no curve."""
         if not self.recorder.refuses():
-            item = (step, now, value if self.recorder.exact else data)
-            self.recorder.buffer.others.append((self.sub_run, key, kind, item))
-            self.recorder.after_call([], len(data) + _limits.OVERHEAD)
+            item = Item(step, now, value if self.recorder.exact else data)
+            self.recorder.buffer.others.append(Attachment(self.sub_run, key, kind, item))
+            self.recorder.after_call(self.buffer, [], len(data) + _limits.OVERHEAD)
 
     def _tracks_for(self, keys: Any, kind: str) -> list[Track]:
-        count_from = UNCOUNTED.start if self.recorder.is_guest else None
+        count_from = RELATIVE[0] if self.recorder.in_task else self.recorder.resumed.count_from
         return self.recorder.buffer.tracks_for(self.buffer, keys, kind, count_from)
 
     def _taker(self, track: Track) -> Track:
@@ -107,8 +110,9 @@ class Scope:
             self._tracks_for(rule.keys(track.key), SCALAR)
             self.recorder.buffer.rules_in_use[track.key] = rule
             window = Window(track, rule, self.recorder.trouble)
-            if track.window is None:  # or else another thread was quicker
-                track.window = window
+            track.window = self.buffer.windows.setdefault(
+                track.key, window
+            )  # or a quicker thread's
         return track if track.window is None else track.window
 
     def _append(self, track: Track, value: float, given: int | None, now: float) -> bool:
@@ -127,7 +131,7 @@ class Scope:
         return True
 
     def _count(self, track: Track) -> int:
-        if track.count_from is not None and self.recorder.resumed.get("guessed"):
+        if track.count_from is not None and self.recorder.resumed.guessed:
             self.recorder.trouble.warn_once(
                 "guessed",
                 "the checkpoint that this run resumes has no readable mark, so steps that count "
@@ -145,7 +149,7 @@ class Scope:
 
     def _leaves_order_to_journal(self) -> bool:
         """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
-        return self.buffer.shared and not self.recorder.is_guest
+        return self.buffer.shared and not self.recorder.in_task
 
     def _warn_not_growing(self, track: Track, step: int, last_step: int) -> None:
         key = track.key

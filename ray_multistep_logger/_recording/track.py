@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import POINT, POINTS, SCALAR, Column
+from .._messages import POINT, POINTS
 from .._trouble import Trouble
 from .checks import STEP_LIMIT
 
@@ -24,10 +24,9 @@ EXACT_POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
 class Track(bytearray):
     """Keys of other kinds have one too, which stays empty."""
 
-    __slots__ = ("count_from", "key", "kind", "last_step", "pack", "room", "sub_run", "window")
+    __slots__ = ("count_from", "key", "kind", "last_step", "pack", "room", "window")
 
-    def __init__(self, sub_run: str, key: str, kind: str, *, exact: bool) -> None:
-        self.sub_run = sub_run
+    def __init__(self, key: str, kind: str, *, exact: bool) -> None:
         self.key = key
         self.kind = kind
         self.pack = (EXACT_POINT if exact else POINT).pack
@@ -35,7 +34,7 @@ class Track(bytearray):
         # After a resume, the step to count on from, until the key's own points are past doubt.
         self.count_from: int | None = None
         self.room = 0  # up to this length, `log` may append a point that repeats the last step
-        self.window: Track | None = None  # what takes the key's points since `aggregate`
+        self.window: Any = None  # the `Window` that takes its points since `aggregate`
 
     @property
     def exact(self) -> bool:
@@ -47,14 +46,10 @@ class Track(bytearray):
         return 0 if self.last_step == NO_STEP else self.last_step + 1
 
     def cut(self) -> bytes:
+        """One thread at a time, while any number go on logging."""
         data = bytes(self)
         del self[: len(data)]
         return data
-
-    def take(self, closing: bool) -> list[Column]:
-        """One thread at a time, while any number go on logging."""
-        columns = [(self.sub_run, self.key, SCALAR, self.cut())] if self else []
-        return columns if self.window is None else columns + self.window.take(closing)
 
 
 def pack_many(

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _limits
-from .._batch import SCALAR, UNCOUNTED, Column
+from .._journal.points import is_relative
+from .._messages import RELATIVE, SCALAR
 from .._patterns import choose
 from .._trouble import Trouble
 from . import checks
@@ -82,28 +83,31 @@ class Window(Track):
     __slots__ = ("_open", "_source_exact", "_trouble", "rule")
 
     def __init__(self, source: Track, rule: Rule, trouble: Trouble) -> None:
-        super().__init__(source.sub_run, source.key, SCALAR, exact=True)
+        super().__init__(source.key, SCALAR, exact=True)
         self.rule = rule
         self.last_step, self.count_from = source.last_step, source.count_from
         self.room = _limits.WINDOW_BYTES
-        if self.count_from == UNCOUNTED.start:  # a guest's count begins where a window does
-            self.count_from += -(self.count_from + 1) % min(rule.every, len(UNCOUNTED) // 2)
         self._source_exact = source.exact
         self._trouble = trouble
         self._open: _Open | None = None
 
-    def take(self, closing: bool) -> list[Column]:
+    def take(self, closing: bool) -> dict[str, bytes]:
         data, held = self.cut(), self._open
         if not data and (held is None or held.written or not closing):
-            return []
+            return {}
         raw = np.frombuffer(data, EXACT_POINTS)
-        columns = [self._column(self.key, raw, raw["value"])] if self.rule.keep and data else []
+        by_key = (
+            {self.key: self._pack(self.key, raw, raw["value"])} if self.rule.keep and data else {}
+        )
         if held and held.written and raw["step"][0] != EXACT_POINT.unpack(held.last)[1]:
             held = None
 
         # The open window goes in front, as one point that has a value for each operation.
         points = np.frombuffer(held.last + data, EXACT_POINTS) if held else raw
-        windows = points["step"] // self.rule.every
+        steps, every = points["step"], self.rule.every
+        if steps[0] < RELATIVE.stop:  # a task's first counted point begins a window
+            steps = steps - is_relative(steps) * (RELATIVE[1] % every)
+        windows = steps // every
         starts = np.flatnonzero(np.append(True, windows[1:] != windows[:-1]))
         counts = np.diff(starts, append=len(points))
         lasts = points[starts + counts - 1]
@@ -120,9 +124,8 @@ class Window(Track):
         results = {"mean": total / counts, "sum": total, "min": low, "max": high, "last": last}
         if closed := len(starts) - (not closing):
             for key, how in zip(self.rule.keys(self.key), self.rule.how, strict=True):
-                columns.append(self._column(key, lasts[:closed], results[how][:closed]))
-        return columns
+                by_key[key] = self._pack(key, lasts[:closed], results[how][:closed])
+        return by_key
 
-    def _column(self, key: str, at: Any, values: Any) -> Column:
-        data = pack_many(key, at["time"], at["step"], values, self._source_exact, self._trouble)
-        return self.sub_run, key, SCALAR, data
+    def _pack(self, key: str, at: Any, values: Any) -> bytes:
+        return pack_many(key, at["time"], at["step"], values, self._source_exact, self._trouble)

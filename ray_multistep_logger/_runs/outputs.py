@@ -13,9 +13,9 @@ from .._journal.journal import Journal
 from .._storage.location import Location
 from .._storage.store import Store
 from .._trouble import Trouble
+from .mark_files import MarkFiles
 from .pointer import put_pointer
 from .run import Run
-from .shelf import Shelf
 
 
 class Outputs:
@@ -42,7 +42,8 @@ class Outputs:
         if live_copy:
             self._places.append((Store(live_copy, Trouble(), live), live_copy))
         self._feeds = [Feed(tracker, trouble) for tracker in trackers]
-        self._shelves: dict[str, Shelf] = {}
+        self._mark_files: dict[str, MarkFiles] = {}
+        self._journals: list[Journal] = []
         self._files: dict[str, EventFiles] = {}
 
     def open(
@@ -57,26 +58,28 @@ class Outputs:
         places = [(store, root.child(folder)) for store, root in self._places]
         files = self._files[folder] = EventFiles(places)
         tracked = [TrackedRun(feed, info) for feed in self._feeds]
-        journal = Journal(
-            info.name, list(map(through, [instead or files, *tracked])), self._trouble
-        )
-        return Run(journal, places[0][1], self.store, self.shelf(folder), tracked)
+        marks, backends = self.mark_files(folder), list(map(through, [instead or files, *tracked]))
+        journal = Journal(info.name, backends, marks.put, self._trouble)
+        self._journals.append(journal)
+        return Run(journal, places[0][1], self.store, marks, tracked)
 
     def point_to(self, log_dir: str | None) -> None:
         put_pointer(*self._marks, log_dir)
 
-    def shelf(self, folder: str) -> Shelf:
+    def mark_files(self, folder: str) -> MarkFiles:
         store, root = self._marks
-        return self._shelves.get(folder) or self._shelves.setdefault(
-            folder, Shelf(store, root.child(folder))
+        return self._mark_files.get(folder) or self._mark_files.setdefault(
+            folder, MarkFiles(store, root.child(folder))
         )
 
     def sync(self) -> None:
         """Bring storage up to date. Where that fails, a later resume is told."""
+        for journal in self._journals:
+            journal.marks.store_unfinished()
         self.store.sync()
         for folder, files in self._files.items():
-            if self._shelves[folder].checkpoints and files.has_new_holes():
-                self._shelves[folder].put_holes(files.dropped)
+            if self._mark_files[folder].checkpoints and files.has_new_holes():
+                self._mark_files[folder].put_holes(files.dropped)
         self._marks[0].sync()
 
     def close(self) -> None:

@@ -1,21 +1,27 @@
 """One run in the writing process: its journal, and how it goes on from a checkpoint."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _limits
 from .._backends.tracked_run import TrackedRun
-from .._batch import Resume, join
+from .._events.hparams import ROW_TAGS
+from .._folders import join
 from .._journal.journal import Journal
-from .._journal.marks import Mark, counts_only
+from .._journal.marks import Mark, step_of
+from .._messages import Attachment, Message
 from .._storage.location import Location
 from .._storage.store import Store
 from .._trouble import warn
-from .shelf import Shelf
+from .mark_files import MarkFiles
 
 
-class Checkpoint(NamedTuple):
-    shelf: Shelf  # another run's, after a PBT exploit
-    name: str
+def without_row(messages: list[Message]) -> list[Message]:
+    """Leave out a framework's HParams row for the sender's own folder."""
+    return [
+        message
+        for message in messages
+        if not (isinstance(message, Attachment) and not message.sub_run and message.key in ROW_TAGS)
+    ]
 
 
 class Run:
@@ -24,33 +30,24 @@ class Run:
         journal: Journal,
         events: Location,
         store: Store,
-        shelf: Shelf,
+        mark_files: MarkFiles,
         tracked: list[TrackedRun],
     ) -> None:
         self.journal = journal
-        self.shelf = shelf
+        self.mark_files = mark_files
         self.events = events
         self._store = store
         self._tracked = tracked
         self._config: dict[str, Any] | None = None
-        self._attempts = 0
 
-    def start(
-        self, checkpoint: Checkpoint | None, note: dict[str, Any] | None = None
-    ) -> Resume | None:
-        """Begin the next attempt. Give what its senders need, if it resumes."""
-        self._attempts += 1
-        own = checkpoint is not None and checkpoint.shelf is self.shelf
-        mark = checkpoint.shelf.find(checkpoint.name) if checkpoint else None
-        guessed = checkpoint is not None and mark is None
-        if guessed:
-            mark = Mark(0, {name: counts_only(s) for name, s in self._last_steps().items()}, {})
-        elif mark and own and self._attempts == 1:
+    def find_mark(self, checkpoint: str, donor: MarkFiles | None = None) -> Mark:
+        """For a checkpoint that has none, give a guess: each curve's last stored step."""
+        self.journal.marks.store_unfinished()
+        if (mark := (donor or self.mark_files).find(checkpoint)) is None:
+            return Mark(0, self._last_steps(), {})
+        if not (donor or self.journal.attempt):
             self._warn_of_holes(mark)
-        if note is not None and mark:
-            note = note | {"mark": mark.at or None}
-        self.journal.start(self._attempts, mark, own=own, guessed=guessed, note=note)
-        return mark.for_senders(guessed=guessed) if mark else None
+        return mark
 
     def configure(self, config: dict[str, Any]) -> None:
         for tracked in self._tracked if config != self._config else ():
@@ -68,14 +65,15 @@ class Run:
 
     def release(self) -> None:
         """Hold nothing more for it. Points that still come are written all the same."""
+        self.journal.marks.store_unfinished()
         self.journal.forget()
         for tracked in self._tracked:
             tracked.end()
 
-    def _last_steps(self) -> dict[str, dict[str, int]]:
+    def _last_steps(self) -> dict[str, dict[str, Any]]:
         from .._events.tree import event_files, read_folder
 
-        def scan() -> dict[str, dict[str, int]]:
+        def scan() -> dict[str, dict[str, Any]]:
             folders = event_files(self.events).items()
             return {name: read_folder(files, lambda _: False).last_steps for name, files in folders}
 
@@ -83,14 +81,14 @@ class Run:
         return self._store.fetch(scan, _limits.SCAN_PATIENCE) or {}
 
     def _warn_of_holes(self, mark: Mark) -> None:
-        if (dropped := self.shelf.find_holes()) is None:
+        if (dropped := self.mark_files.find_holes()) is None:
             return
         holes = [f"{name!r} from step {low} to {high}" for name, (low, high) in dropped.items()]
         stored = self._last_steps()
         for sub_run, keys in mark.curves.items():
-            for key, (step, point, _, _) in keys.items():
-                last = stored.get(sub_run, {}).get(key)
-                if point and (last is None or last < step):
+            for key, point in keys.items():
+                last, step = stored.get(sub_run, {}).get(key), step_of(point)
+                if isinstance(point, bytes) and (last is None or last < step):
                     start = "its first step" if last is None else f"step {last + 1}"
                     holes.append(f"{join(sub_run, key)!r} from {start} to {step}")
         if holes:

@@ -12,12 +12,12 @@ from .._storage.location import Location, absolute
 from .._trouble import warn_once
 from .controller import Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
-from .worker import Invitation, Worker
+from .worker import RankSetup, Worker
 
 # Ray gives each run's controller, and each worker, a process of its own. With the state here, the
 # callback holds nothing open when it is pickled, and one given twice finds the work done.
 _controller: Controller | None = None
-_invited: tuple[Any, Invitation] | None = None  # the latest worker group
+_latest_group: tuple[Any, RankSetup] | None = None  # Ray's context of it, and our setup
 _worker: Worker | None = None
 
 
@@ -42,7 +42,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     __module__ = "ray_multistep_logger"  # saved configs must not depend on this file's name
 
     _trial: EnclosingTrial | None = None
-    _invitation: Invitation | None = None
+    _rank_setup: RankSetup | None = None
 
     def __init__(
         self,
@@ -124,12 +124,12 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             )
 
     def before_worker_group_start(self, worker_group_context: Any) -> None:
-        global _invited
+        global _latest_group
         if _controller:
-            if _invited is None or _invited[0] is not worker_group_context:
-                invitation = _controller.start_attempt(worker_group_context.num_workers)
-                _invited = worker_group_context, invitation
-            self._invitation = _invited[1]
+            if _latest_group is None or _latest_group[0] is not worker_group_context:
+                setup = _controller.start_attempt(worker_group_context.num_workers)
+                _latest_group = worker_group_context, setup
+            self._rank_setup = _latest_group[1]
 
     def after_report(self, training_report: Any, metrics: list[dict[str, Any]]) -> None:
         if _controller:
@@ -150,8 +150,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
 
     def after_init_train_context(self) -> None:
         global _worker
-        if self._invitation and _worker is None:
-            _worker = Worker(self._invitation, _ray_compat.train_rank() or 0)
+        if self._rank_setup and _worker is None:
+            _worker = Worker(self._rank_setup, _ray_compat.train_rank() or 0)
             _ray_compat.watch_reports(_worker.before_report, _worker.after_meeting)
 
     def before_worker_shutdown(self) -> None:

@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 from .. import _limits, _ray_compat
 from .._backends.interface import Backend
 from .._backends.tracker import RunInfo, Tracker
-from .._batch import MARK, ROW, SHARED, Column, Origin, under
+from .._delivery.batch import Origin
 from .._delivery.mailbox import Address
-from .._delivery.receiver import Receiver, Write
+from .._delivery.receiver import Receiver
 from .._events import hparams
-from .._journal.marks import Mark
+from .._messages import ROW, SCALAR, CheckpointReached, Item, Message, Points, State, Update, under
 from .._runs.outputs import Outputs
-from .._runs.run import Checkpoint
+from .._runs.run import without_row
 from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import reports
-from .destination import RANK_PREFIX, FirstRankOnly, ToTrial
+from .destination import RANK_PREFIX, FirstRankOnly, ToTrial, rank_folder
 from .reduce import Reducer
-from .worker import Invitation
+from .worker import RankSetup
 
 _ALL_RANKS = "all_ranks"
-_FIRST_RANK = f"{RANK_PREFIX}0"
+_REPORTS = "reports"  # the stream of what the ranks pass to `ray.train.report`
+_FIRST_RANK = rank_folder(0)
 
 
 class Options(NamedTuple):
@@ -66,16 +67,16 @@ class Controller:
         )
         self._outputs.point_to(None if trial else options.log_dir)
         name, resumes = run_context.run_config.name, bool(ray.latest_checkpoint())
-        run_id = self._outputs.shelf("").run_id(resumes=resumes) if options.trackers else ""
+        run_id = self._outputs.mark_files("").run_id(resumes=resumes) if options.trackers else ""
         info = RunInfo(run_id, name, name, None)
         self._run = self._outputs.open(info, instead=self._trial, through=self._in_front_of)
-        self._validations = self._run.journal.sibling()  # no restart takes those back
-        self._receiver = Receiver(f"train:{self._folder.path}", self._find, self._trouble)
+        self._journal, self._validations = self._run.journal, self._run.journal.sibling()
+        self._receiver = Receiver(
+            f"train:{self._folder.path}", lambda _: self._receive, self._trouble
+        )
         self._reducer = Reducer({}, 0, self._trouble)
-        self._attempt = self._ranks = self._reports = self._reports_before = 0
+        self._senders = self._reports = self._reports_before = 0
         self._last_report: object = None
-        # By the number of a report in this attempt, then run: where its curves stood then.
-        self._marks: dict[int, dict[str, Mark]] = {}
         self._validating: list[tuple[int, dict[str, Any], dict[str, Any]]] = []
 
         hidden: list[str] = []
@@ -90,19 +91,23 @@ class Controller:
         if self._has_row:
             self._write_row(hparams.START, hparams.start(config))
 
-    def start_attempt(self, ranks: int) -> Invitation:
-        if self._attempt:
+    def start_attempt(self, ranks: int) -> RankSetup:
+        if restarts := bool(self._journal.attempt):
             self.poll()  # the old workers are gone, so this is the last of their points
-        self._attempt, self._ranks, self._marks = self._attempt + 1, ranks, {}
+        self._senders = ranks if self.options.ranks == "all" or self.options.reduce else 1
         self._reducer = Reducer(self.options.reduce, ranks, self._trouble)
-        path, shelf = self._ray.latest_checkpoint(), self._run.shelf
-        resume = self._run.start(Checkpoint(shelf, posixpath.basename(path)) if path else None)
-        count = reports.count_at(resume, shelf, self._outputs.store, self._folder) if resume else 0
+        path, store = self._ray.latest_checkpoint(), self._outputs.store
+        mark = self._run.find_mark(posixpath.basename(path)) if path else None
+        self._journal.start([_REPORTS, _ALL_RANKS, *map(rank_folder, range(self._senders))], mark)
+        resume = mark.for_senders() if mark else None
+        count = reports.count_at(resume, self._run.mark_files, store, self._folder) if resume else 0
         self._reports = self._reports_before = count
-        if resume or self._attempt > 1:
+        if resume or restarts:
             self._run.show_restart(count)
-        address = Address(self._receiver.mailbox, "", self._attempt, self.options.live_interval)
-        return Invitation(address, resume, self.options.ranks != "all" and not self.options.reduce)
+        mailbox, interval = self._receiver.mailbox, self.options.live_interval
+        return RankSetup(
+            Address(mailbox, "", self._journal.attempt, interval), resume, self._senders
+        )
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
         if metrics is self._last_report:  # the callback was given twice
@@ -110,8 +115,9 @@ class Controller:
         self._last_report = metrics
         self._reports += 1
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
-            columns = reports.report_columns(reported, self._reports)
-            self._write(rank, columns, f"reports {self._attempt}", self._attempt)
+            points = reports.report_points(reported, self._reports)
+            updates = self._journal.write(under(rank_folder(rank), [points]), _REPORTS)
+            self._combine(rank, updates, _REPORTS)
         if _ray_compat.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))
         if report.checkpoint:
@@ -119,7 +125,6 @@ class Controller:
 
     def poll(self) -> None:
         self._receiver.drain()
-        self._combine()
         self._plot_validations()
         if self._trial:
             self._trial.poll()
@@ -128,7 +133,6 @@ class Controller:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
         self._receiver.close()
-        self._combine()
         self._run.finish(status)
         if status == "finished":
             self._reducer.close()
@@ -156,54 +160,41 @@ class Controller:
                 "curves will hide the earlier ones. Give each run a log_dir of its own."
             )
 
-    def _find(self, origin: Origin) -> Write:
-        rank, attempt = int(origin.run.removeprefix(RANK_PREFIX)), origin.attempt or self._attempt
-        return lambda columns: self._write(rank, columns, origin.sender, attempt)
-
-    def _write(self, rank: int, columns: list[Column], sender: str, attempt: int) -> None:
-        folder, journal = f"{RANK_PREFIX}{rank}", self._run.journal
+    def _receive(self, origin: Origin, messages: list[Message]) -> None:
         if self._has_row:  # then that is ours, whatever a framework would put there
-            columns = [
-                column for column in columns if column[0] or column[1] not in hparams.ROW_TAGS
-            ]
-        journal.write(under(folder, columns), sender, attempt)
-        if attempt != self._attempt:
-            return
-        self._reducer.add(rank, columns)
-        for _, _, kind, number in columns[-1:]:
-            if kind == MARK:
-                marks = self._marks.setdefault(number, {})
-                marks[folder] = journal.mark(folder)
-                if len(marks) == self._ranks:  # nothing later can have been combined yet
-                    self._combine()
-                    marks[_ALL_RANKS] = journal.mark(_ALL_RANKS)
+            messages = without_row(messages)
+        folder, marks = origin.run, self._journal.marks
+        updates = self._journal.write(
+            under(folder, messages), folder, origin.sender, origin.attempt
+        )
+        self._combine(int(folder.removeprefix(RANK_PREFIX)), updates, _ALL_RANKS)
+        match messages[-1:]:
+            case [CheckpointReached(number)] if origin.attempt == self._journal.attempt:
+                if len(marks.reached_by(number) - {_REPORTS}) == self._senders:
+                    marks.reach(_ALL_RANKS, number)  # nothing later can have been combined yet
+
+    def _combine(self, rank: int, updates: list[Update], stream: str) -> None:
+        combined: list[Message] = []
+        for update in updates:
+            if update.kind == SCALAR:
+                shared, sub_run = (
+                    self._journal.is_shared(update.sub_run),
+                    update.sub_run.partition("/")[2],
+                )
+                combined += self._reducer.add(rank, Points(sub_run, SCALAR, update.new, shared))
+        if combined:
+            self._journal.write(under(_ALL_RANKS, combined), stream)
 
     def _keep_mark(self, checkpoint: str) -> None:
-        """Reports come seconds late, when the ranks have logged on: so each has left its mark."""
+        """Ray records the checkpoint next, so its points and its mark have to be stored now."""
         self.poll()
-        mark, number = self._run.journal.mark(), self._reports - self._reports_before
-        earlier = self._marks.get(number, {})
-        self._marks = {n: marks for n, marks in self._marks.items() if n > number}
-        mark = mark.select(
-            lambda sub_run, key: (
-                key.startswith(reports.PREFIX) or sub_run.partition("/")[0] not in earlier
-            )
-        )
-        states = {n: s for n, s in mark.states.items() if n not in earlier} | {"": self._reports}
-        mark = mark._replace(states=states)
-        for part in earlier.values():
-            mark = mark.updated(part.select(lambda _, key: not key.startswith(reports.PREFIX)))
-        self._run.shelf.put(checkpoint, mark)
+        self._journal.write([State("", self._reports)], _REPORTS)
+        self._journal.marks.reach(_REPORTS, self._reports - self._reports_before, checkpoint)
         kept = [*self._ray.kept_checkpoints(), self._ray.latest_checkpoint() or ""]
-        self._run.shelf.keep_only([checkpoint, *map(posixpath.basename, kept)])
+        self._run.mark_files.keep_only([checkpoint, *map(posixpath.basename, kept)])
         if self._trial:
             self._trial.sync()
         self._outputs.sync()
-
-    def _combine(self) -> None:
-        if columns := self._reducer.combine():
-            sender = f"reduce {self._attempt}"
-            self._run.journal.write(under(_ALL_RANKS, columns), sender, self._attempt)
 
     def _plot_validations(self) -> None:
         """Ray adds what a validation returns to its report's metrics, in any order."""
@@ -211,8 +202,10 @@ class Controller:
             step, metrics, before = waiting
             if added := {k: v for k, v in metrics.items() if before.get(k, before) is not v}:
                 self._validating = [other for other in self._validating if other is not waiting]
-                columns = [("", "", SHARED, True), *reports.report_columns(added, step)]
-                self._validations.write(under("validation", columns), "validation", 1)
+                points = reports.report_points(added, step)
+                self._validations.write(
+                    [points._replace(sub_run="validation", shared=True, may_repeat=True)]
+                )
 
     def _write_row(self, tag: str, summary: bytes) -> None:
-        self._run.journal.relay([(_FIRST_RANK, tag, ROW, [(0, time.time(), summary)], None, False)])
+        self._journal.emit([Update.of_item(_FIRST_RANK, tag, ROW, Item(0, time.time(), summary))])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
-from .._batch import POINTS, SCALAR, SHARED, STEP, UNCOUNTED, Column
+from .._messages import POINTS, SCALAR, Points
 from .._patterns import choose, matches
 from .._trouble import Trouble, warn
 
@@ -75,41 +75,25 @@ class Reducer:
         self._operations: dict[str, str | None] = {}
         # By sub-run and key, then rank.
         self._waiting: dict[tuple[str, str], list[_Queue]] = {}
-        self._changed: set[tuple[str, str]] = set()
-        self._shared: set[str] = set()
         self.size = 0
 
-    def add(self, rank: int, columns: list[Column]) -> None:
-        for sub_run, key, kind, data in columns:
-            if kind == SHARED:
-                self._shared.add(sub_run)
-            elif (
-                kind == SCALAR
-                and self._operation(key)
-                and STEP.unpack_from(data)[0] not in UNCOUNTED
-            ):
-                name = (sub_run, key)
+    def add(self, rank: int, points: Points) -> list[Points]:
+        """Take a rank's scalars, and give the steps that every rank has now logged."""
+        combined = {}
+        for key, data in points.by_key.items():
+            if self._operation(key):
+                name = (points.sub_run, key)
                 if name not in self._waiting:
                     self._waiting[name] = [_Queue() for _ in range(self._ranks)]
-                queue = self._waiting[name][rank]
-                self.size -= queue.size
-                queue.add(data)
-                self.size += queue.size
-                self._changed.add(name)
-
-    def combine(self) -> list[Column]:
-        """Give the steps that every rank has now logged."""
-        columns: list[Column] = []
-        for sub_run, key in sorted(self._changed):
-            queues = self._waiting[sub_run, key]
-            if all(queue.chunks for queue in queues) and (data := self._combine(key, queues)):
-                columns.append((sub_run, key, SCALAR, data))
-        shared = self._shared.intersection(column[0] for column in columns)
-        columns[:0] = [(sub_run, "", SHARED, True) for sub_run in shared]
-        self._changed.clear()
+                queues = self._waiting[name]
+                self.size -= queues[rank].size
+                queues[rank].add(data)
+                self.size += queues[rank].size
+                if all(queue.chunks for queue in queues) and (data := self._combine(key, queues)):
+                    combined[key] = data
         while self.size > _limits.UNDELIVERED:
             self._give_up(max(self._waiting, key=lambda n: sum(q.size for q in self._waiting[n])))
-        return columns
+        return [Points(points.sub_run, SCALAR, combined, points.shared, True)] * bool(combined)
 
     def close(self) -> None:
         """Call this if the ranks have finished. After a failure they just differ at the end."""

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
-from .._batch import SCALAR, Column, Resume, pack_point
+from .._messages import SCALAR, Points, Resume, pack_point
 from .._nested import leaves
 from .._recording import checks
-from .._runs.shelf import Shelf
+from .._runs.mark_files import MarkFiles
 from .._storage.location import Location
 from .._storage.store import Store
 from .._trouble import warn
@@ -22,30 +22,27 @@ PREFIX = "ray/train/"
 _FILE_OF_0_1 = "multistep_reports.json"
 
 
-def report_columns(metrics: Mapping[Any, Any], step: int) -> list[Column]:
+def report_points(metrics: Mapping[Any, Any], step: int) -> Points:
     now = time.time()
-    columns: list[Column] = []
+    scalars = {}
     with suppress(ValueError):  # it holds itself
         for path, value in leaves(metrics, _limits.KEYS):
             if isinstance(value, (numbers.Real, np.generic, np.ndarray)):
                 with suppress(TypeError, ValueError):  # a report may hold anything
                     key = checks.to_key(PREFIX + "/".join(map(str, path)))
-                    point = pack_point(now, step, checks.to_value(key, value))
-                    columns.append(("", key, SCALAR, point))
-    return columns
+                    scalars[key] = pack_point(now, step, checks.to_value(key, value))
+    return Points("", SCALAR, scalars)
 
 
-def count_at(resume: Resume, shelf: Shelf, store: Store, folder: Location) -> int:
+def count_at(resume: Resume, marks: MarkFiles, store: Store, folder: Location) -> int:
     """Give the number of reports up to the checkpoint. Ray's own count does not go back."""
-    if not resume["guessed"]:
-        return int(resume["states"][""])
-    if shelf.is_empty():
+    if not resume.guessed:
+        return int(resume.states[""])
+    if marks.is_empty():
         with suppress(ValueError, KeyError, TypeError):
             stored = json.loads(store.fetch(folder.child(_FILE_OF_0_1).read) or b"")
             return int(stored["reports_at_checkpoint"])
-    steps = [
-        s for keys in resume["steps"].values() for k, s in keys.items() if k.startswith(PREFIX)
-    ]
+    steps = [s for keys in resume.steps.values() for k, s in keys.items() if k.startswith(PREFIX)]
     if steps:
         warn(
             "the checkpoint that this run resumes has no readable mark, so its reports go on after "

@@ -1,70 +1,59 @@
 """One rank's side of a Train run."""
 
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _limits
-from .._batch import Resume
-from .._delivery import transport
 from .._delivery.mailbox import Address
+from .._delivery.mailbox_client import MailboxClient
 from .._delivery.sender import Sender
+from .._messages import Resume
 from .._recording import router
-from .destination import RANK_PREFIX
+from .destination import rank_folder
 
 
-class Invitation(NamedTuple):
+class RankSetup(NamedTuple):
+    """What the ranks of one attempt are told."""
+
     address: Address  # each rank fills in its own run
     resume: Resume | None
-    first_rank_only: bool
+    senders: int  # the ranks from this one on log nothing
 
 
 class Worker:
     """A checkpoint is the whole run's, though only some ranks may report it.
 
-    Those raise a flag in the mailbox before the ranks meet, and the others look at it afterwards.
+    Those tell the mailbox before the ranks meet in the report, and the others ask it afterwards.
     """
 
-    def __init__(self, invitation: Invitation, rank: int) -> None:
-        self._address = invitation.address._replace(run=f"{RANK_PREFIX}{rank}")
+    def __init__(self, setup: RankSetup, rank: int) -> None:
+        address = setup.address._replace(run=rank_folder(rank))
+        self._attempt = address.attempt
+        self._mailbox = MailboxClient(address.mailbox)
         self._reports = 0
         self._has_checkpoint = False
-        self._mailbox: Any = None
-        self._unanswered: Any = None
-        self.sender = None if rank and invitation.first_rank_only else Sender(self._address)
-        if self.sender and invitation.resume:
-            self.sender.recorder.resume(invitation.resume, self._address.run)
+        resume = setup.resume and setup.resume.inside(address.run)
+        self.sender = Sender(address, resume) if rank < setup.senders else None
         router.set_run(self.sender.recorder if self.sender else router.MUTED)
+        if self.sender:
+            self._any_has_checkpoint(0)  # so that the mailbox knows that it has missed no report
 
     def before_report(self, has_checkpoint: bool) -> None:
         self._has_checkpoint = has_checkpoint
         if has_checkpoint:
-            self._flag(raise_it=True)
+            self._any_has_checkpoint(self._reports + 1)
 
     def after_meeting(self) -> None:
-        if self.sender and (self._has_checkpoint or self._flag(raise_it=False)):
-            self.sender.mark(self._reports + 1, even_if_all_rode=True)
+        self._reports += 1
+        if self.sender and (self._has_checkpoint or self._any_has_checkpoint(self._reports)):
+            self.sender.reach(self._reports)
         elif self.sender:
             self.sender.recorder.flush()
-        self._reports += 1
 
     def close(self) -> None:
         if self.sender:
             self.sender.close(_limits.TRAIN_SHUTDOWN)
 
-    def _flag(self, *, raise_it: bool) -> bool:
-        ray, name = transport.current, (self._address.attempt, self._reports)
-        self._mailbox = self._mailbox or ray.find(self._address.mailbox)
-        try:
-            with suppress(TimeoutError):
-                if self._unanswered is not None:  # a stuck mailbox is waited for once
-                    ray.result(self._unanswered, 0)
-                if self._mailbox is not None:
-                    self._unanswered = ray.call(self._mailbox, "flag", name, raise_it)
-                    raised, self._unanswered = (
-                        ray.result(self._unanswered, _limits.SEND_PATIENCE),
-                        None,
-                    )
-                    return bool(raised)
-        except ConnectionError:
-            self._mailbox = self._unanswered = None
-        return False
+    def _any_has_checkpoint(self, report: int) -> bool:
+        """With no answer, it is yes: a checkpoint message too many only closes windows early."""
+        answer = self._mailbox.ask("has_checkpoint", self._attempt, report, self._has_checkpoint)
+        return answer is not False

@@ -6,10 +6,12 @@ everybody else the carrier is that string, and once emptied it also pickles as o
 """
 
 from typing import Any
+from weakref import WeakValueDictionary
 
-from .._batch import Packed
+from .._delivery.batch import Packed
 
 _KEY = "date"
+_loaded: "WeakValueDictionary[int, Carrier]" = WeakValueDictionary()
 
 
 class Carrier(str):
@@ -26,7 +28,14 @@ class Carrier(str):
 
 def load(result: dict[str, Any], batches: list[Packed]) -> None:
     result[_KEY] = carrier = Carrier(result.get(_KEY, ""))
-    carrier.batches = batches
+    carrier.batches, _loaded[id(carrier)] = batches, carrier
+
+
+def empty_all() -> None:
+    """In the worker, Ray and the trial keep results, and may save them with a checkpoint."""
+    for carrier in list(_loaded.values()):
+        carrier.batches = []
+    _loaded.clear()
 
 
 def unload(result: dict[str, Any]) -> list[Packed]:

@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 from .. import _limits, _ray_compat
-from .._batch import MARK, Origin, Packed
+from .._delivery.batch import Packed
+from .._delivery.mailbox import Address
 from .._delivery.receiver import Receiver, Write
 from .._events.folder import SUFFIX
+from .._messages import Points
 from .._runs.outputs import Outputs
 from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import carrier
-from .greeting import Greeter
+from .joining import TrialJoiner
 from .options import Options
-from .postponed import Postponed
+from .trial import confirm
 from .trial_run import TrialRun
 
 # Ray's sync cuts each stored file to nothing before it copies the staging folder's over it.
@@ -31,11 +33,12 @@ class Experiment:
         self._options = options
         self._trouble = Trouble()
         self._outputs = self._open(first_trial)
-        self._postponed = Postponed()
+        # A trial waits while Tune handles its result, so that is written once its next step runs.
+        self._unwritten: deque[tuple[TrialRun, list[Packed], list[Points]]] = deque()
         self._receiver = Receiver(
             _ray_compat.paths_of_trial(first_trial).experiment, self._find, self._trouble
         )
-        self._greeter = Greeter(self._receiver)
+        self._joiner = TrialJoiner(self._receiver)
         self._all_trials: list[Any] = []
         self._runs: dict[str, TrialRun] = {}  # by folder
         self._unfinished: OrderedDict[str, Any] = OrderedDict()
@@ -55,43 +58,30 @@ class Experiment:
         if run.started_in == self._turn:
             return
         run.started_in = self._turn
-        self._postponed.catch_up()
+        self._write_results()
         self._receiver.drain()  # the last attempt's end, and this one's `setup()`
-        if saved := _ray_compat.latest_checkpoint(trial):
-            folder, name, _ = saved
-            donor = self._runs.get(folder)
-            if donor and donor.trial.is_saving and not donor.has_mark(name):
-                donor.add_checkpoint(name)  # PBT has handed it on before Tune has told us of it
-        resume = run.start()
+        folder = _ray_compat.folder_of(trial)
+        self._receiver.settle(folder)
+        if (saved := _ray_compat.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
+            self._runs[saved.trial_folder].hand_on(saved.name)
+        resume, interval = run.start(), self._options.live_interval
         self._unfinished[trial.trial_id] = trial
-        greeting = {
-            "mailbox": self._receiver.mailbox,
-            "run": _ray_compat.folder_of(trial),
-            "attempt": run.attempts,
-            "live_interval": self._options.live_interval,
-            "resumes": resume is not None,
-            "resume": resume,
-        }
-        self._greeter.greet(trial, greeting)
+        address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval)
+        self._joiner.join(trial, address, resume)
 
     def add_result(self, trial: Any, result: dict[str, Any]) -> None:
-        if result is self._last_result:
-            return
-        self._last_result, run = result, self._run(trial)
-        batches = carrier.unload(result)
-        if any(map(_has_mark, batches)):  # what other processes logged before it must come first
-            self._receiver.drain()
-        with self._postponed.holding():
-            for packed in batches:
-                self._receiver.receive(packed, partial(run.writer, rode=True))
-            run.add_result(result)
+        if result is not self._last_result:
+            self._last_result, run = result, self._run(trial)
+            self._unwritten.append((run, carrier.unload(result), run.to_points(result)))
 
     def add_checkpoint(self, trial: Any, path: str) -> None:
+        self._write_results()
         self._run(trial).add_checkpoint(posixpath.basename(path.rstrip("/")))
 
     def end_trial(self, trial: Any, *, failed: bool) -> None:
+        self._write_results()
         run = self._run(trial)
-        if not run.attempts and failed:  # it failed in `setup()`
+        if not run.starts and failed:  # it failed in `setup()`
             run.start()
         elif not self._unfinished.pop(trial.trial_id, None):
             return
@@ -102,11 +92,11 @@ class Experiment:
             self._receiver.drain()
 
     def poll(self, trials: list[Any]) -> None:
-        self._postponed.catch_up()
+        self._write_results()
         self._turn += 1
         self._all_trials = trials
         self._receiver.poll()
-        self._greeter.poll()
+        self._joiner.poll()
         # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
         # the last poll, and rightly gets no final status: those trials can be restored.)
         while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
@@ -115,14 +105,14 @@ class Experiment:
             self._finished.popleft()[1].release()
 
     def sync(self) -> None:
-        self._postponed.catch_up()
+        self._write_results()
         self._receiver.drain()
         self._outputs.sync()
 
     def close(self) -> None:
-        self._postponed.catch_up()
+        self._write_results()
         self._receiver.close()
-        self._greeter.poll()
+        self._joiner.poll()
         self._outputs.close()
 
     def _open(self, trial: Any) -> Outputs:
@@ -142,22 +132,26 @@ class Experiment:
 
     def _run(self, trial: Any) -> TrialRun:
         if _ray_compat.folder_of(trial) not in self._runs:
-            run = TrialRun(trial, self._outputs, self._options, self._postponed, self._trouble)
+            run = TrialRun(trial, self._outputs, self._options, self._trouble)
             self._runs[_ray_compat.folder_of(trial)] = run
         return self._runs[_ray_compat.folder_of(trial)]
 
-    def _find(self, origin: Origin) -> Write | None:
-        run = self._runs.get(origin.run)
+    def _find(self, folder: str) -> Write | None:
+        run = self._runs.get(folder)
         if run is None:
             # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
-            found = (
-                t for t in reversed(self._all_trials) if _ray_compat.folder_of(t) == origin.run
-            )
+            found = (t for t in reversed(self._all_trials) if _ray_compat.folder_of(t) == folder)
             run = next(map(self._run, found), None)
-        return run.writer(origin, rode=False) if run else None
+        return run.receive if run else None
 
-
-def _has_mark(packed: Packed) -> bool:
-    """A mark is always the last column of its batch."""
-    columns = packed[-1]
-    return bool(columns) and MARK in columns[-1][2:3]
+    def _write_results(self) -> None:
+        while self._unwritten:
+            run, batches, points = self._unwritten.popleft()
+            if run.journal.marks.is_waiting():  # a lineage needs the mark ahead of this result
+                self._receiver.drain()
+            senders = [origin.sender for origin in map(self._receiver.receive, batches) if origin]
+            run.add_result(points)
+            run.unconfirmed += sum(_limits.OVERHEAD + len(packed[-1]) for packed in batches)
+            if senders and run.unconfirmed >= _limits.RECEIPT_BYTES:
+                run.unconfirmed, position = 0, self._receiver.positions[senders[-1]]
+                _ray_compat.call_in_actor(run.trial, confirm, senders[-1], position)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
-from .._batch import SCALAR, Column, join, pack_point
 from .._events import summaries
+from .._folders import join
+from .._messages import SCALAR, Item, Points, pack_point
 from .._nested import leaves
 from .._recording import checks
 from .._trouble import Trouble
@@ -27,10 +28,10 @@ class Results:
 
     def forget(self) -> None:
         self.logged: set[str] = set()  # the keys that the trial logs itself
-        self.tags: set[str] = set()
+        self._tags: set[str] = set()
         self._given: dict[tuple[Any, ...], str] = {}  # by path and kind
 
-    def columns(self, result: dict[str, Any], config: dict[str, float]) -> list[Column]:
+    def points(self, result: dict[str, Any], config: dict[str, float]) -> list[Points]:
         try:
             plotted = {name: value for name, value in result.items() if name not in _NOT_PLOTTED}
             found = list(leaves(plotted, _limits.KEYS))
@@ -41,16 +42,29 @@ class Results:
             return []
         found += [(("config", name), value) for name, value in config.items()]
         now = time.time()
-        columns: list[Column] = []
+        scalars, others = dict[str, bytes](), list[Points]()
         for path, value in found:
             if type(value) is str:
                 continue
             if (number := value if type(value) is float else _to_number(value)) is not None:
-                if number == number and (tag := self._tag(path, SCALAR)):
-                    columns.append(("", tag, SCALAR, pack_point(now, step, number)))
+                if number == number:
+                    scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
             elif isinstance(value, (list, tuple, range)) or getattr(value, "shape", None):
-                columns += self._array(path, value, step, now)
-        return columns
+                others += self._array(path, value, step, now)
+        return [Points("", SCALAR, scalars), *others]
+
+    def without_logged(self, points: Points) -> Points:
+        if self.logged.isdisjoint(points.by_key):
+            return points
+        self._trouble.warn_once(
+            "shared",
+            f"{min(self.logged.intersection(points.by_key))!r} is both logged and reported, on "
+            "different axes. TensorBoard gets the logged points only. Set `result_prefix` to see "
+            "both.",
+        )
+        return points._replace(
+            by_key={k: p for k, p in points.by_key.items() if k not in self.logged}
+        )
 
     def _step(self, result: dict[str, Any], found: list[Any]) -> int | None:
         key, step = self._step_key, None
@@ -76,30 +90,22 @@ class Results:
             )
         return step
 
-    def _tag(self, path: tuple[Any, ...], kind: str) -> str | None:
+    def _tag(self, path: tuple[Any, ...], kind: str) -> str:
         if (tag := self._given.get((path, kind))) is None:
             tag = self._given[path, kind] = self._new_tag(path, kind)
-            self.tags.add(tag)
-        if tag not in self.logged:
-            return tag
-        self.tags.discard(tag)
-        self._trouble.warn_once(
-            "shared",
-            f"{tag!r} is both logged and reported, on different axes. TensorBoard gets the logged "
-            "points only. Set `result_prefix` to see both.",
-        )
-        return None
+            self._tags.add(tag)
+        return tag
 
     def _new_tag(self, path: tuple[Any, ...], kind: str) -> str:
         """Ray's tag, unless another key has it. Then the key as it was typed, or else numbered."""
         typed = join(self._prefix, summaries.to_utf8(_name(path)))
         tag = join(self._prefix, _cleaned(_name(path))) or "_"
-        if tag in self.tags:
+        if tag in self._tags:
             tag = typed
         numbered = (f"{tag} ({number})" for number in itertools.count(2))
-        return next(free for free in itertools.chain([tag], numbered) if free not in self.tags)
+        return next(free for free in itertools.chain([tag], numbered) if free not in self._tags)
 
-    def _array(self, path: Any, value: Any, step: int, now: float) -> list[Column]:
+    def _array(self, path: Any, value: Any, step: int, now: float) -> list[Points]:
         name = join(self._prefix, _name(path))
         try:
             array = checks.to_array(name, value)
@@ -107,9 +113,10 @@ class Results:
             kind = (
                 "image" if isinstance(value, np.ndarray) and 3 <= array.ndim <= 5 else "histogram"
             )
-            if array.size and (tag := self._tag(path, kind)):
+            if array.size:
+                tag = self._tag(path, kind)
                 summary = (_picture if kind == "image" else summaries.histogram)(tag, array)
-                return [("", tag, kind, (step, now, summary))] if summary else []
+                return [Points("", kind, {tag: [Item(step, now, summary)]})] if summary else []
         except Exception as error:  # a result may hold anything, and must not stop the driver
             if not isinstance(value, tuple):  # which is as often a record as it is numbers
                 self._trouble.warn_once(

@@ -1,8 +1,8 @@
 """The worker's side: ties a sender to the life of a plain Trainable.
 
 Ray copies a Trainable's methods onto its actor class, so that is where we wrap them. The
-callback greets the actor as each attempt starts, before Tune restores it or runs a step. Only
-`setup()` comes earlier than that, so a call from there has to discover the Trainable by itself.
+callback calls `join` there as each attempt starts, before Tune restores it or runs a step.
+Only `setup()` comes earlier than that, so a call from there has to discover the Trainable itself.
 """
 
 import functools
@@ -10,14 +10,13 @@ import inspect
 import threading
 import time
 from collections.abc import Callable
-from enum import Enum, auto
 from typing import Any
 
 from .. import _limits, _ray_compat
-from .._batch import IN_SETUP
 from .._delivery import transport
 from .._delivery.mailbox import Address, mailbox_name
 from .._delivery.sender import Sender
+from .._messages import Resume
 from .._recording import router
 from .._recording.recorder import Recorder
 from .._recording.windows import Rules
@@ -31,51 +30,52 @@ _NO_CALLBACK = Recorder(
 )
 
 
-class _Phase(Enum):
-    UNLINKED = auto()  # between trials, or in a run without our callback
-    AWAITING_GREETING = auto()
-    STARTED = auto()
-
-
-_link: "_Link | None" = None
-_linking = threading.RLock()
+_worker: "_TrialWorker | None" = None
+_joining = threading.RLock()
 
 
 def discover(trainable: Any) -> None:
-    """Called when a trial logs before any greeting."""
-    with _linking:
-        if _link is None:
-            _link_to(trainable).prepare(_ray_compat.is_in_setup(trainable))
+    """Called when a trial logs before it has joined its run."""
+    with _joining:
+        if _worker is None:
+            _worker_for(trainable).prepare(_ray_compat.is_in_setup(trainable))
 
 
-def greet(trainable: Any, greeting: dict[str, Any]) -> None:
-    """Called by the driver, which may be of another release: keep the name and the keys."""
-    with _linking:
-        _link_to(trainable).start(greeting)
+def join(trainable: Any, address: tuple[Any, ...], resume: tuple[Any, ...] | None) -> None:
+    with _joining:
+        _worker_for(trainable).start(Address(*address), Resume(*resume) if resume else None)
 
 
-def _link_to(trainable: Any) -> "_Link":
-    global _link
-    if _link is None:
-        _link = _Link(trainable)
-    return _link
+def greet(*_: Any) -> None:
+    """Drivers of releases up to 0.2 call this, and then warn that the releases differ."""
+
+
+def confirm(trainable: Any, sender: str, position: int) -> None:
+    if _worker and _worker.sender:
+        _worker.sender.confirm(sender, position)
+
+
+def _worker_for(trainable: Any) -> "_TrialWorker":
+    global _worker
+    if _worker is None:
+        _worker = _TrialWorker(trainable)
+    return _worker
 
 
 def _dispatch(trainable: Any, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     original = method.__get__(trainable)
     return (
-        _link.call(trainable, name, original, args, kwargs) if _link else original(*args, **kwargs)
+        _worker.call(trainable, name, original, args, kwargs)
+        if _worker
+        else original(*args, **kwargs)
     )
 
 
-class _Link:
+class _TrialWorker:
     def __init__(self, trainable: Any) -> None:
         self._trainable = trainable
         self._is_function = _ray_compat.is_function(trainable)
-        self._phase = _Phase.UNLINKED
-        self._sender: Sender | None = None  # None while unlinked
-        self._task: str | None = None
-        self._loaded: list[dict[str, Any]] = []  # the results of that task that carry batches
+        self.sender: Sender | None = None  # None between trials, and with no callback
         self._from_setup: Rules | None = None  # for the later trials of a reused actor
         self._busy = False
         # On the class, which is this actor's own: users pickle `vars(self)` in checkpoints.
@@ -95,103 +95,74 @@ class _Link:
             self._busy = False
 
     def prepare(self, in_setup: bool = True) -> None:
-        """Take what is logged before the greeting."""
+        """Take what is logged before Tune starts the trial."""
         paths = _ray_compat.paths_of_trainable(self._trainable)
         mailbox = mailbox_name(paths.experiment)
-        # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
-        address = Address(mailbox, paths.trial_folder, IN_SETUP, _limits.LIVE_INTERVAL)
-        # A class that Tune sets up and never starts gets no greeting, and may log in `cleanup`.
+        # A class that Tune sets up and never starts may log in `cleanup`.
         if in_setup or (not self._is_function and transport.current.exists(mailbox)):
-            self._open(
-                _Phase.AWAITING_GREETING, address, Rules(self._from_setup), _limits.EAGER_IN_SETUP
-            )
+            # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
+            actor, rules = _ray_compat.own_actor_id(), Rules(self._from_setup)
+            address = Address(mailbox, paths.trial_folder, actor, _limits.LIVE_INTERVAL)
+            self._use(Sender(address, in_setup=True, rules=rules, eager=_limits.EAGER_IN_SETUP))
         else:
-            router.set_run(_NO_CALLBACK)
+            self._use(None)
 
-    def start(self, greeting: dict[str, Any]) -> None:
-        address = Address(*(greeting[field] for field in Address._fields))
+    def start(self, address: Address, resume: Resume | None) -> None:
         rules = self._keep_rules()
-        if self._sender and not greeting["resumes"]:
-            self._sender.redirect(address)
-            self._phase = _Phase.STARTED
-            return
-        if self._sender:
-            self._sender.recorder.abandon()  # `setup()` logged all this in the first attempt
-        recorder = self._open(_Phase.STARTED, address, rules)
-        if resume := greeting.get("resume"):
-            recorder.resume(resume)
+        if self.sender and not resume:
+            self.sender.redirect(address)
+        else:  # what `setup()` has logged is a repeat of the first attempt's
+            self._use(Sender(address, resume, rules=rules))
+
+    def _use(self, sender: Sender | None) -> None:
+        if self.sender:
+            self.sender.recorder.abandon()
+        self.sender = sender
+        router.set_run(sender.recorder if sender else _NO_CALLBACK)
 
     def _keep_rules(self) -> Rules:
         """Give the trial's rules. The first time, those are what `setup()` has made."""
-        rules = self._sender.recorder.rules if self._sender else Rules()
+        rules = self.sender.recorder.rules if self.sender else Rules()
         self._from_setup = self._from_setup or Rules(rules)
         return rules
 
-    def _open(self, phase: _Phase, address: Address, rules: Rules, eager: int = 0) -> Recorder:
-        self._phase, self._sender = phase, Sender(address, rules=rules, eager=eager)
-        router.set_run(self._sender.recorder)
-        return self._sender.recorder
-
     def _end(self, patience: float = _limits.TUNE_SHUTDOWN) -> None:
-        awaiting = self._phase is _Phase.AWAITING_GREETING
-        if awaiting and self._sender and not transport.current.exists(self._sender.address.mailbox):
+        sender = self.sender
+        if sender and sender.in_setup and not transport.current.exists(sender.address.mailbox):
             self._check_started()
-        self._unload()
-        if self._sender:
-            self._sender.close(patience)
-        self._phase, self._sender = _Phase.UNLINKED, None
+        if self.sender:
+            self.sender.close(patience)
+        self.sender = None
 
     def _check_started(self) -> None:
-        if self._phase is _Phase.AWAITING_GREETING and self._sender:
-            if self._sender.recorder.buffer.tracks:
+        """Call it where the callback would have had the trial join, if there were one."""
+        if self.sender and self.sender.in_setup:
+            if self.sender.recorder.buffer.keys:
                 _NO_CALLBACK.refuses()
-            router.set_run(_NO_CALLBACK)
-            self._sender.recorder.abandon()
-            self._phase, self._sender = _Phase.UNLINKED, None
-
-    def _is_new_task(self) -> bool:
-        """With TUNE_RESULT_BUFFER_LENGTH, one task runs many steps and returns them together."""
-        return transport.current.task_id() != self._task
-
-    def _unload(self) -> None:
-        """Ray keeps the last result, and would save it with the next checkpoint."""
-        for result in self._loaded:
-            carrier.unload(result)
-        self._loaded.clear()
+            self._use(None)
 
     def _step(self, original: Callable[[], Any]) -> Any:
         self._check_started()
-        if self._sender is None:
-            return original()
-        if self._is_new_task():  # Tune asks for a step only when it has dealt with the last
-            self._unload()
-            self._sender.arrived()
         try:
             return original()
         except Exception:
-            self._sender.recorder.flush(closing=True)  # ahead of the next attempt's points
+            if self.sender:
+                self.sender.recorder.flush(closing=True)  # before the next attempt begins
             raise
 
     def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
         original(result)
         self._check_started()
-        if self._sender is not None:
-            self._task = transport.current.task_id()
-            if batches := self._sender.ride(
-                closing=bool(_ray_compat.reported_checkpoint(self._trainable))
-            ):
-                carrier.load(result, batches)
-                self._loaded.append(result)
+        checkpoint = _ray_compat.reported_checkpoint(self._trainable)
+        if self.sender and (batches := self.sender.ride(checkpoint)):
+            carrier.load(result, batches)
 
     def _save_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        several = len(self._loaded) > 1  # then Tune may have discarded the later ones
-        if self._is_new_task():  # or else an overridden `train` is saving, before it returns
-            self._unload()
-        try:
-            return original(*args, **kwargs)
-        finally:
-            if self._sender is not None:  # a pause may follow, and then another actor
-                self._sender.mark(self._trainable.training_iteration, even_if_all_rode=several)
+        carrier.empty_all()
+        saved = original(*args, **kwargs)
+        if self.sender and not self._is_function:  # a function's came with its result
+            self.sender.reach(_ray_compat.next_checkpoint(self._trainable))
+        return saved
 
     def _load_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)  # wrapped so that what it calls counts as nested
@@ -202,6 +173,7 @@ class _Link:
             return False
         self._keep_rules()
         self._end()
+        carrier.empty_all()
         self.prepare()
         return self._is_function or original(new_config)
 

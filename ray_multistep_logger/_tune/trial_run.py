@@ -4,89 +4,106 @@ import hashlib
 import time
 from typing import Any
 
-from .. import _limits, _ray_compat
+from .. import _ray_compat
 from .._backends.tracker import RunInfo
-from .._batch import IN_SETUP, MARK, RELAYED, ROW, Column, Origin, Resume, join
-from .._delivery.receiver import Write
+from .._delivery.batch import Origin
 from .._events import hparams, summaries
+from .._folders import join
 from .._journal.marks import Mark
+from .._messages import ROW, Item, Message, Points, Resume, StoreNow, Update
 from .._runs.outputs import Outputs
-from .._runs.run import Checkpoint
+from .._runs.run import without_row
 from .._trouble import Trouble
 from . import configs
 from .options import Options
-from .postponed import Postponed
 from .results import Results
+
+_RESULTS, _WORKER = _STREAMS = "results", "worker"
 
 
 class TrialRun:
-    def __init__(
-        self, trial: Any, outputs: Outputs, options: Options, postponed: Postponed, trouble: Trouble
-    ) -> None:
+    def __init__(self, trial: Any, outputs: Outputs, options: Options, trouble: Trouble) -> None:
         self.trial = trial
-        self.attempts = 0
+        self.starts = 0
         self.started_in = -1  # the turn of Tune's loop
+        self.unconfirmed = 0  # bytes in results, since the last receipt that went to the actor
         self._outputs = outputs
         self._options = options
-        self._postponed = postponed
-        self._trouble = trouble
         paths = _ray_compat.paths_of_trial(trial)
         experiment, self._folder = paths.experiment_name, paths.trial_folder
         digest = hashlib.sha256(repr((experiment, trial.trial_id)).encode()).hexdigest()
         info = RunInfo(digest[:24], str(trial), experiment, trial.trial_id)
-        self._run = outputs.open(info, self._folder, through=postponed.in_front_of)
+        self._run = outputs.open(info, self._folder)
+        self.journal = self._run.journal
         self._config = configs.Config(trial, options.hparams, trouble)
         self._results = Results(options.result_prefix, options.result_step_key, trouble)
         self._noted: tuple[Any, int] = (None, -1)  # the last PBT exploit's checkpoint and step
-        # A checkpoint's mark is taken when Tune tells of it. If the worker had points on their way
-        # then, it says when they have all come, which may be earlier or later.
-        self._checkpoint = ""
-        self._from_worker: tuple[int, Mark] | None = None
-        self._from_tune: dict[int, tuple[str, Mark]] = {}  # by iteration
+        self._checkpoint = ""  # the attempt's latest
+        self._actor: str | None = None  # that Tune last started the trial on
+        self._resumed = False
+        self._begun_in_setup = False  # the attempt has begun, and Tune has yet to start it
+        self._waiting: list[tuple[Origin, list[Message]]] = []  # from tasks of a `setup()`
 
     def start(self) -> Resume | None:
-        self.attempts += 1
-        self._checkpoint, self._from_worker, self._from_tune = "", None, {}
-        note: dict[str, Any] = {"trial": self.trial.trial_id, "from": None}
-        checkpoint = None
-        if saved := _ray_compat.latest_checkpoint(self.trial):
-            note["from"], name, _ = saved
-            checkpoint = Checkpoint(self._outputs.shelf(note["from"]), name)
-        resume = self._run.start(checkpoint, note)
+        saved = _ray_compat.latest_checkpoint(self.trial)
+        mark = self._begin(saved) if saved or not self._begun_in_setup else None
+        self.starts += 1
+        self._actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
+        self._checkpoint, self._begun_in_setup = "", False
         self._config.read()
         self._run.configure(self._config.values)
         if self._options.trackers:
             hparams.warn_hidden(self._config.hidden)
-        if saved or self.attempts > 1 or self.trial.last_result.get("training_iteration"):
+        if saved or self.starts > 1 or self.trial.last_result.get("training_iteration"):
             self._run.show_restart(saved.metrics.get("training_iteration", 0) if saved else 0)
-        if self.attempts == 1 and self._options.hparams != "none":
+        if self.starts == 1 and self._options.hparams != "none":
             self._write_row(hparams.START, hparams.start(self._config.row()))
         if saved and saved.trial_folder != self._folder:
             self._note_exploit(saved.metrics)
-        return resume
+        waiting, self._waiting = self._waiting, []
+        for origin, messages in waiting:
+            self._write(origin, messages)
+        return mark.for_senders() if mark else None
 
-    def add_result(self, result: dict[str, Any]) -> None:
-        columns = self._results.columns(result, self._config.changing)
-        self._run.journal.write(columns, f"results {self.attempts}", self.attempts)
+    def to_points(self, result: dict[str, Any]) -> list[Points]:
+        return self._results.points(result, self._config.changing)
+
+    def add_result(self, points: list[Points]) -> None:
+        self.journal.write(list(map(self._results.without_logged, points)), _RESULTS)
 
     def add_checkpoint(self, name: str) -> None:
         if name == self._checkpoint:  # PBT asks a function for its last one again
             return
-        self._checkpoint, iteration = name, self.trial.last_result.get("training_iteration", 0)
-        if self._from_worker and self._from_worker[0] == iteration:
-            mark = self._from_worker[1]
-        else:
-            mark = self._run.journal.mark()
-            self._from_tune[iteration] = (name, mark.only("", self._results.tags))
-            if len(self._from_tune) > _limits.MARKS_AWAITED:
-                del self._from_tune[next(iter(self._from_tune))]
-        self._run.shelf.put(name, mark)
+        self._checkpoint = name
+        self.journal.marks.reach(_RESULTS, name, name)
         if (kept := _ray_compat.kept_checkpoints(self.trial)) is not None:
             # Tune has not counted this one yet, so the one before stays a little longer.
-            self._run.shelf.keep_only([name, *kept])
+            self._run.mark_files.keep_only([name, *kept])
 
-    def has_mark(self, checkpoint: str) -> bool:
-        return self._run.shelf.find(checkpoint) is not None
+    def hand_on(self, checkpoint: str) -> None:
+        """A trial resumes one of our checkpoints, which PBT may do before Tune tells us of it."""
+        if self.journal.marks.reached_by(checkpoint) == {_WORKER}:
+            self.add_checkpoint(checkpoint)
+        self.journal.marks.store_unfinished()
+
+    def receive(self, origin: Origin, messages: list[Message]) -> None:
+        """Only what comes from a `setup()` has no attempt yet, and has its actor's id instead."""
+        is_coming = self.trial.status == self.trial.PENDING or not self.starts
+        if origin.in_setup and is_coming:
+            if _ray_compat.latest_checkpoint(self.trial):
+                return  # `setup()` repeats itself before a restore
+            if not self._begun_in_setup:
+                self._begin(None)
+                self._begun_in_setup = True
+            self._write(origin._replace(attempt=self.journal.attempt), messages)
+        elif origin.in_setup:
+            # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
+            if origin.attempt == self._actor and not self._resumed:
+                self._write(origin, messages)
+        elif is_coming and isinstance(origin.attempt, str) and origin.attempt != self._actor:
+            self._waiting.append((origin, messages))
+        else:
+            self._write(origin, messages)
 
     def finish(self, *, failed: bool) -> None:
         self._run.finish("failed" if failed else "finished")
@@ -96,47 +113,28 @@ class TrialRun:
     def release(self) -> None:
         self._run.release()
         self._results.forget()
-        self._from_worker, self._from_tune = None, {}
 
-    def writer(self, origin: Origin, *, rode: bool) -> Write | None:
-        pending = self.trial.status == self.trial.PENDING
-        attempt = origin.attempt or self.attempts + pending
-        if origin.attempt == IN_SETUP and not rode:
-            if _ray_compat.latest_checkpoint(self.trial):
-                return None  # `setup()` repeating itself before a restore
-            if not pending:
-                # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
-                # What the spare one logs must supersede nothing.
-                attempt = IN_SETUP
-        return lambda columns: self._write(columns, origin.sender, attempt)
+    def _begin(self, saved: _ray_compat.SavedCheckpoint | None) -> Mark | None:
+        note: dict[str, Any] = {"trial": self.trial.trial_id, "from": None}
+        mark, own = None, saved is not None and saved.trial_folder == self._folder
+        if saved:
+            donor = None if own else self._outputs.mark_files(saved.trial_folder)
+            mark = self._run.find_mark(saved.name, donor)
+            note |= {"from": saved.trial_folder, "mark": mark.at or None}
+        self.journal.start(_STREAMS, mark, own=own, note=note)
+        return mark
 
-    def _write(self, columns: list[Column], sender: str, attempt: int) -> None:
+    def _write(self, origin: Origin, messages: list[Message]) -> None:
+        attempt = self.journal.attempt if origin.attempt == self._actor else origin.attempt
         # A trial's own HParams row is ours, whatever its framework would put there.
-        columns = [column for column in columns if column[0] or column[1] not in hparams.ROW_TAGS]
-        self._results.logged.update(column[1] for column in columns if not column[0])
-        self._run.journal.write(columns, sender, attempt)
-        for _, _, kind, data in columns:
-            if kind == RELAYED:
-                self._run.journal.relay(data, attempt)
-            elif kind == MARK and data is None:  # a Train run inside has a checkpoint
-                self._postponed.catch_up()
-                self._outputs.sync()
-            elif kind == MARK and attempt == self.attempts:
-                self._mark(data)
-
-    def _mark(self, iteration: int) -> None:
-        mark = self._run.journal.mark()
-        if awaited := self._from_tune.pop(iteration, None):
-            name, results = awaited  # later ones may have overtaken the worker's word
-            logged = mark.select(
-                lambda sub_run, key: bool(sub_run) or key not in self._results.tags
-            )
-            self._run.shelf.put(name, logged.updated(results))
-        else:
-            self._from_worker = (iteration, mark)
+        for update in self.journal.write(without_row(messages), _WORKER, origin.sender, attempt):
+            if not update.sub_run:
+                self._results.logged.update(update.new)
+        if any(isinstance(message, StoreNow) for message in messages):
+            self._outputs.sync()
 
     def _write_row(self, tag: str, summary: bytes) -> None:
-        self._run.journal.relay([("", tag, ROW, [(0, time.time(), summary)], None, False)])
+        self.journal.emit([Update.of_item("", tag, ROW, Item(0, time.time(), summary))])
 
     def _note_exploit(self, donor: dict[str, Any]) -> None:
         checkpoint, step = self._noted
@@ -145,5 +143,5 @@ class TrialRun:
         step = max(donor.get("training_iteration", 0), step + 1)  # or it hides the earlier notes
         self._noted = self.trial.checkpoint, step
         tag = join(self._options.result_prefix, "pbt_exploit")
-        item = (step, time.time(), summaries.text(tag, self._config.exploit_note(donor)))
-        self._run.journal.relay([("", tag, "text", [item], None, False)])
+        item = Item(step, time.time(), summaries.text(tag, self._config.exploit_note(donor)))
+        self.journal.emit([Update.of_item("", tag, "text", item)])

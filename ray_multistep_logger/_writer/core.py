@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._batch import ROW, to_folders
 from .._events import hparams, summaries
+from .._folders import to_folders
+from .._messages import ROW
 from .._recording import checks, router
 from .._recording.buffer import KindError
 from .._recording.calls import append_plain, encode_item, record_row

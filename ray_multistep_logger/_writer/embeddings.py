@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
-from .._batch import FILE, PROJECTOR
 from .._events import summaries
+from .._messages import FILE, PROJECTOR
 from .._recording import checks
 from .._recording.scope import Scope
 

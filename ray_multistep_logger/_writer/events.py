@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._batch import EVENT, LAYOUT, ROW
 from .._events import hparams, summaries
+from .._messages import EVENT, LAYOUT, ROW
 from .._recording import checks
 from .._recording.calls import append_plain
 from .._recording.scope import Scope

@@ -9,10 +9,10 @@ import weakref
 from typing import Any
 
 from .. import _limits
-from .._batch import to_folders
 from .._delivery import transport
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
+from .._folders import to_folders
 from .._local import LocalRun
 from .._recording import router
 from .._recording.recorder import FORKED, Recorder
@@ -112,10 +112,10 @@ def _join(address: Address) -> Recorder | None:
     if not transport.current.exists(address.mailbox):
         return None
     if address not in _guests:
-        if len(_guests) >= _limits.GUESTS:
+        if len(_guests) >= _limits.IDLE_SENDERS:
             _guests.pop(next(iter(_guests))).close()
         # Ray tells nobody when a task ends or an actor is about to be killed, so nothing can wait.
-        _guests[address] = Sender(address, sub_run=_process_name(), eager=math.inf, is_guest=True)
+        _guests[address] = Sender(address, sub_run=_process_name(), eager=math.inf, in_task=True)
     return _guests[address].recorder
 
 

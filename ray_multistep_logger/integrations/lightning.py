@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._batch import to_folders
+from .._folders import to_folders
 from .._recording import checks, router
 from .._recording.calls import record_hparams
 from .._recording.scope import Scope

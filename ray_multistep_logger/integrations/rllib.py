@@ -3,11 +3,12 @@
 from functools import partial
 from typing import Any
 
-from .._batch import Resume
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
+from .._messages import Resume
 from .._recording import router
 from .._recording.calls import flush, log_dict
+from .._recording.recorder import NOT_RESUMED
 from ._extras import needs_extra
 
 with needs_extra("rllib"):
@@ -94,11 +95,11 @@ def _has_remote_learners(algorithm: Any) -> bool:
     return algorithm.learner_group is not None and bool(algorithm.learner_group.is_remote)
 
 
-def _join_runner(address: Address, resume: Resume | None, name: str, runner: Any) -> None:
+def _join_runner(address: Address, resume: Resume, name: str, runner: Any) -> None:
     _join(address, resume, f"{name}_{runner.worker_index}")
 
 
-def _join_learner(address: Address, resume: Resume | None, learner: Any) -> None:
+def _join_learner(address: Address, resume: Resume, learner: Any) -> None:
     import torch.distributed as distributed
 
     _join(
@@ -106,7 +107,7 @@ def _join_learner(address: Address, resume: Resume | None, learner: Any) -> None
     )
 
 
-def _join(address: Address, resume: Resume | None, sub_run: str) -> None:
+def _join(address: Address, resume: Resume, sub_run: str) -> None:
     global _sender
     if _sender is None:
         _sender = Sender(address, sub_run=sub_run)
@@ -114,5 +115,5 @@ def _join(address: Address, resume: Resume | None, sub_run: str) -> None:
     else:
         _sender.redirect(address)
         _sender.recorder.flush()
-    if resume and not _sender.recorder.resumed:
-        _sender.recorder.resume(resume, sub_run)
+    if resume != NOT_RESUMED and _sender.recorder.resumed == NOT_RESUMED:
+        _sender.recorder.resume(resume.inside(sub_run))

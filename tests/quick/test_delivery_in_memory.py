@@ -1,4 +1,4 @@
-"""A trial's link, the outbox, the courier and Train's controller, with no cluster."""
+"""A trial's worker, the outbox and Train's controller, with no cluster."""
 
 import pickle
 import sys
@@ -59,7 +59,7 @@ def test_with_no_mailbox_points_ride_and_flush_waits_and_warns_once(tmp_path, ne
     assert curves(run.folder) == {"a": line(range(9))}
     assert network.calls == []
     [warning] = warned()
-    assert "cannot reach the mailbox" in warning
+    assert "cannot reach the driver" in warning
 
 
 def test_a_frozen_mailbox_is_waited_for_once_by_each_side(tmp_path, network, warned, limits):
@@ -74,7 +74,7 @@ def test_a_frozen_mailbox_is_waited_for_once_by_each_side(tmp_path, network, war
     assert curves(run.folder) == {"a": line(range(60))}
     assert sum(wait for wait in network.waits if wait > 0) <= 0.2
     from_worker, from_driver = warned()
-    assert "cannot reach the mailbox" in from_worker
+    assert "cannot reach the driver" in from_worker
     assert "has not answered" in from_driver
 
 
@@ -87,6 +87,7 @@ def test_a_full_buffer_drops_the_newest_and_the_driver_counts(tmp_path, network,
             return {}
 
     limits(UNDELIVERED=110_000, SEND_EARLY=50_000, BATCH_BYTES=10_000, SQUEEZE_FROM=10**6)
+    limits(RECEIPT_BYTES=10_000)
     network.down = True
     run = Tune(network, tmp_path)
     run.start(Heavy)

@@ -1,116 +1,118 @@
-"""The ledger, mailbox and inbox, under delayed, repeated and lost batches on both routes."""
+"""The outbox, mailbox and receiver, under delayed, repeated and lost batches on both routes."""
 
+import pickle
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from in_memory import Network
 from ray_multistep_logger import _limits
-from ray_multistep_logger._batch import POINT, SCALAR, Batch
-from ray_multistep_logger._delivery.inbox import Inbox
-from ray_multistep_logger._delivery.ledger import Ledger
-from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
-from ray_multistep_logger._delivery.squeeze import expand, squeeze
+from ray_multistep_logger._delivery.batch import to_batches
+from ray_multistep_logger._delivery.mailbox import Address, MultiStepMailbox
+from ray_multistep_logger._delivery.outbox import Outbox
+from ray_multistep_logger._delivery.receiver import Receiver
+from ray_multistep_logger._delivery.squeeze import squeezed
+from ray_multistep_logger._messages import POINT, SCALAR, Item, Points
 from ray_multistep_logger._trouble import Trouble
 
 
 def points(steps):
-    return [("", "a", SCALAR, b"".join(POINT.pack(0, step, 0) for step in steps))]
+    return Points("", SCALAR, {"a": b"".join(POINT.pack(0, step, 0) for step in steps)})
 
 
 class Delivery(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.ledger, self.mailbox, self.trouble = Ledger("run"), MultiStepMailbox(), Trouble()
-        self.inbox = Inbox(self.trouble)
-        self.held = 0
-        self.written, self.shed = [], set()
-        self.results, self.puts, self.answers = [], [], []  # under way, and kept for repeats
+        self.patch, self.trouble = pytest.MonkeyPatch(), Trouble()
+        self.network = Network(self.patch)
+        for name in ("SEND_PATIENCE", "RECEIPT_PATIENCE"):
+            self.patch.setattr(_limits, name, 0)
+        self.receiver = Receiver("place", lambda run: self.write, self.trouble)
+        self.outbox = Outbox(Address(self.receiver.mailbox, "run", 1, None))
+        self.logged, self.written, self.results, self.has_overflowed = 0, [], [], False
 
-    def receive(self, packed_batches):
-        for batch in map(Batch.unpack, packed_batches):
-            if self.inbox.admit(batch):
-                self.written += [p[1] for *_, d in batch.columns for p in POINT.iter_unpack(d)]
-
-    def unconfirmed(self):
-        columns = [column for batch in self.ledger.after(0) for column in batch.columns]
-        return {point[1] for *_, data in columns for point in POINT.iter_unpack(data)}
+    def write(self, origin, messages):
+        self.written += [p[1] for m in messages for p in POINT.iter_unpack(m.by_key["a"])]
 
     @rule(count=st.integers(1, 3))
     def log(self, count):
-        self.ledger.add(points(range(self.ledger.end, self.ledger.end + count)), 1)
+        self.outbox.add([points(range(self.logged, self.logged + count))])
+        self.logged += count
 
     @rule(limit=st.integers(0, 3000))
     def overflow(self, limit):
-        before = self.unconfirmed()
-        self.ledger.shed(limit)
-        assert self.ledger.size <= limit
-        self.shed |= before - self.unconfirmed()
+        self.has_overflowed = True
+        with self.patch.context() as patch:
+            patch.setattr(_limits, "UNDELIVERED", limit)
+            self.outbox.send()
+        assert self.outbox.poll() <= limit + _limits.OVERHEAD
 
     @rule()
     def ride(self):
-        self.results.append([batch.pack() for batch in self.ledger.after(0)])
+        self.results.append(self.outbox.ride())
 
     @precondition(lambda self: self.results)
-    @rule(pick=st.integers(0), sender_learns=st.booleans())
-    def a_result_arrives(self, pick, sender_learns):
-        result = self.results[pick % len(self.results)]
-        self.receive(result)
-        if result and sender_learns:
-            self.ledger.confirm(Batch.unpack(result[-1]).end)
+    @rule(pick=st.integers(0), with_receipt=st.booleans())
+    def any_result_arrives_once_more(self, pick, with_receipt):
+        for packed in self.results[pick % len(self.results)]:
+            self.receiver.receive(packed)
+        if with_receipt:
+            self.outbox.confirm(self.receiver.positions.get(self.outbox.origin.sender, 0))
 
-    @rule()
-    def mail(self):
-        self.puts.append([(b.end, b.size, b.pack()) for b in self.ledger.after(self.held)])
-
-    @precondition(lambda self: self.puts)
-    @rule(pick=st.integers(0), answered=st.booleans())
-    def a_put_arrives(self, pick, answered):
-        confirmed, held = self.mailbox.put(self.ledger.sender, self.puts[pick % len(self.puts)])
-        if answered:
-            self.held = held
-            self.ledger.confirm(confirmed)
+    @rule(call=st.sampled_from(["send", "flush", "poll"]), faults=st.sampled_from([0, 0.5]))
+    def mail(self, call, faults):
+        self.network.faults = faults
+        getattr(self.outbox, call)()
 
     @rule()
     def take(self):
-        self.answers.append(self.mailbox.take(self.inbox.receipts())[0])
-        self.receive(self.answers[-1])
-
-    @precondition(lambda self: self.answers)
-    @rule(pick=st.integers(0))
-    def an_answer_repeats(self, pick):
-        self.receive(self.answers[pick % len(self.answers)])
+        self.receiver.poll()
 
     @rule()
     def the_mailbox_dies(self):
-        self.mailbox, self.held, self.puts = MultiStepMailbox(), 0, []
+        self.network.kill()
 
     @invariant()
-    def in_order_once_and_missing_only_what_was_shed(self):
+    def in_order_once_and_missing_only_what_was_counted(self):
         assert self.written == sorted(set(self.written))
-        assert set(range(max(self.written, default=0))) - set(self.written) <= self.shed
+        missing = set(range(max(self.written, default=0))) - set(self.written)
+        assert len(missing) <= self.trouble._lost.total()
 
     def teardown(self):
-        self.mail()
-        self.a_put_arrives(-1, answered=True)
-        self.take()
-        missing = set(range(self.ledger.end)) - set(self.written)
-        assert missing <= self.shed
-        assert self.trouble._lost.total() == len(missing)
+        self.network.faults = 0
+        self.receiver.drain()
+        self.outbox.poll()
+        for _ in range(2):  # the second call takes the receipts to the mailbox
+            self.receiver.drain()
+        held = self.outbox.poll()
+        self.patch.undo()
+        assert held == 0
+        assert self.logged - len(self.written) == self.trouble._lost.total()
+        assert self.has_overflowed or self.written == list(range(self.logged))
 
 
 TestDelivery = Delivery.TestCase
 TestDelivery.settings = settings(max_examples=150, stateful_step_count=40)
 
 
-def test_a_large_column_is_split_between_points():
-    sender = Ledger("run")
-    sender.add(points(range(200_000)), 1)
-    batches = sender.after(0)
+@pytest.mark.parametrize(
+    "message",
+    [
+        points(range(200_000)),
+        Points("", SCALAR, {str(key): bytes(400) for key in range(10_000)}),
+        Points("", "text", {"a": [Item(step, 0, bytes(1000)) for step in range(4000)]}),
+    ],
+)
+def test_a_large_message_is_split_between_points(message):
+    batches, joined = list(to_batches([message], 0)), {}
     assert len(batches) == 4
-    assert all(batch.size <= _limits.BATCH_BYTES + 1000 for batch in batches)
-    assert (
-        b"".join(expand(batch.columns[0])[3] for batch in batches) == points(range(200_000))[0][3]
-    )
+    assert all(batch.size <= _limits.BATCH_BYTES * 1.1 for batch in batches)
+    for piece in [piece for batch in batches for piece in batch.messages()]:
+        for key, part in piece.by_key.items():
+            joined[key] = joined.get(key, part[:0]) + part
+    assert joined == message.by_key
 
 
 @given(
@@ -118,18 +120,20 @@ def test_a_large_column_is_split_between_points():
     st.sampled_from([0, 1, 255, 256, 2**16, 2**32, -1]),
 )
 def test_squeezing_changes_no_bit(odd, gap):
-    regular = [(1.8e9 + index * gap / 2**22, index * gap, index) for index in range(500)]
-    column = ("fold", "a", SCALAR, b"".join(POINT.pack(*point) for point in regular + odd))
-    assert expand(squeeze(column)) == column
-    assert odd or gap not in range(256) or len(squeeze(column)[3]) < 500 * 6.1
+    regular = [(1.8e9 + index * gap / 2**22, index * gap, index) for index in range(2000)]
+    message = Points("fold", SCALAR, {"a": b"".join(POINT.pack(*p) for p in regular + odd)})
+    pickled = pickle.dumps(squeezed(message))
+    assert pickle.loads(pickled) == message
+    assert odd or gap not in range(256) or len(pickled) < 2000 * 6.2
 
 
-def test_a_full_mailbox_takes_a_prefix_and_the_rest_later(monkeypatch):
+def test_a_mailbox_takes_what_fits_and_leaves_no_gap(monkeypatch):
     monkeypatch.setattr(_limits, "UNDELIVERED", 25)
     box = MultiStepMailbox()
-    envelopes = [(1, 10, "a"), (2, 10, "b"), (3, 10, "c"), (4, 1, "d")]
-    assert box.put("sender", envelopes) == (0, 2)
+    batches = [(0, 1, 10, "a"), (1, 2, 10, "b"), (2, 3, 10, "c"), (3, 4, 1, "d")]
+    assert box.put("sender", 0, batches[1:]) == (0, 0)
+    assert box.put("sender", 0, batches) == (0, 2)
     assert box.take({}) == (["a", "b"], 0)
-    assert box.put("sender", envelopes) == (0, 4)
+    assert box.put("sender", 0, batches) == (0, 4)
     assert box.take({"sender": 2}) == (["c", "d"], 0)
-    assert box.put("sender", []) == (2, 4)
+    assert box.put("sender", 0, []) == (2, 4)

@@ -16,7 +16,7 @@ import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import _limits, flush, log, log_series, log_text, log_to, read_scalars
 from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._batch import IN_SETUP, POINT, SCALAR
+from ray_multistep_logger._messages import POINT, SCALAR, Points
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._trouble import Trouble
@@ -24,12 +24,8 @@ from readers import assert_all_readers_show, curves
 
 
 def column(key, steps, value=None):
-    return (
-        "",
-        key,
-        SCALAR,
-        b"".join(POINT.pack(1e9, s, s if value is None else value) for s in steps),
-    )
+    data = b"".join(POINT.pack(1e9, step, step if value is None else value) for step in steps)
+    return Points("", SCALAR, {key: data})
 
 
 class Run:
@@ -39,8 +35,8 @@ class Run:
         self.outputs = Outputs(location, Trouble())
         self.journal = self.outputs.open(RunInfo("id", "run", None, None)).journal
 
-    def write(self, *args):
-        self.journal.write(*args)
+    def write(self, messages, sender="sender"):
+        self.journal.write(messages, "", sender)
         self.outputs.sync()
 
 
@@ -73,7 +69,7 @@ def test_random_restarts_look_the_same_in_every_reader(tmp_path):
             for key, scale in rng.sample([("batch", 100), ("eval", 10), ("epoch", 1)], 2):
                 first = rng.randrange(4 * scale)
                 steps = range(first, first + rng.randint(1, 3 * scale))
-                run.write([column(key, steps, attempt)], f"sender {attempt}", attempt)
+                run.write([column(key, steps, attempt)], f"sender {attempt}")
                 kept = [point for point in shown.get(key, []) if point[0] < first]
                 shown[key] = kept + [(step, attempt) for step in steps]
 
@@ -87,28 +83,31 @@ def test_random_restarts_look_the_same_in_every_reader(tmp_path):
 
 def test_a_resume_that_supersedes_nothing_writes_no_rewind(tmp_path):
     run, _ = open_run(Location(str(tmp_path)))
-    run.write([column("a", [0, 1])], "first", 1)
-    run.write([column("a", [2]), column("b", [0])], "second", 2)
+    run.write([column("a", [0, 1])], "first")
+    run.write([column("a", [2]), column("b", [0])], "second")
     assert [e.file_version for e in readers.events(tmp_path) if e.file_version] == ["brain.Event:2"]
 
 
-def test_late_points_are_dropped_only_for_keys_that_were_taken_over(tmp_path, warned):
-    run, store = open_run(Location(str(tmp_path)))
-    run.write([column("a", [0, 1], 1)], "old", 1)
-    run.write([column("a", [1, 2], 2)], "new", 2)
-    run.write([column("a", [2, 3], 1), column("b", [0], 1)], "old", 1)
-    run.write([column("a", [0], 9)], "a spare actor's setup", IN_SETUP)
-    close(store)
-    assert curves(tmp_path) == {"a": [(0, 1), (1, 2), (2, 2)], "b": [(0, 1)]}
+def test_only_the_current_attempts_points_count_and_a_new_process_has_other_ids(tmp_path, warned):
+    run, _ = open_run(Location(str(tmp_path)))
+    ids = []
+    for journal in (run.journal, run.journal, (new := Run(Location(str(tmp_path)))).journal):
+        journal.start([""], None)
+        ids.append(journal.attempt)
+    assert ids == sorted(set(ids))
+    for attempt in ids:
+        new.journal.write([column(f"a{ids.index(attempt)}", [0, 1])], "", "sender", attempt)
+    new.outputs.close()
+    assert curves(tmp_path) == {"a2": line([0, 1])}
     [warning] = warned()
-    assert "2 points were dropped: 2 came late" in warning
+    assert "4 points were dropped: 4 came late" in warning
 
 
 def test_names_never_collide_and_sort_last_when_the_clock_goes_back(tmp_path, monkeypatch):
     for attempt, now in enumerate([2e9, 2e9, 1e9, 5.0]):
         monkeypatch.setattr(time, "time", lambda now=now: now)
         run, store = open_run(Location(str(tmp_path / "s")))
-        run.write([column("a", [0], attempt)], "sender", 1)
+        run.write([column("a", [0], attempt)])
         close(store)
     assert [v.simple_value for _, v in readers.values(tmp_path / "s", "a")] == [0, 1, 2, 3]
     assert curves(tmp_path / "s") == {"a": [(0, 3)]}
@@ -123,8 +122,8 @@ def test_a_disk_that_fills_at_any_byte_and_is_then_freed(tmp_path, warned, limit
     run, store = open_run(Location(str(tmp_path)))
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # real short writes and errors
     try:
-        run.write([column("a", range(40)), column("b", range(3))], "sender", 1)
-        run.write([column("a", range(40, 45))], "sender", 1)
+        run.write([column("a", range(40)), column("b", range(3))])
+        run.write([column("a", range(40, 45))])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     wait_for(store.sync)
@@ -146,7 +145,7 @@ def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monke
         limits(UNDELIVERED=10_000)
         patch.setattr(Location, "append", full)
         for first in range(0, 1000, 100):
-            run.write([column("a", range(first, first + 100))], "sender", 1)
+            run.write([column("a", range(first, first + 100))])
             assert store.backlog <= 10_000
         close(store)
     trouble, count = warned()
@@ -174,7 +173,7 @@ def test_a_remote_store_holds_back_drops_counts_and_recovers(tmp_path, warned, m
 
     def write(first, last):
         for start in range(first, last, 100):
-            run.journal.write([column("a", range(start, start + 100))], "sender", 1)
+            run.journal.write([column("a", range(start, start + 100))])
             assert store.backlog <= 10_000
 
     (tmp_path / "run").touch()  # a file where the folder should be
@@ -198,7 +197,7 @@ def test_log_to_is_live_and_a_second_run_follows_the_restart_rule(tmp_path, monk
         os.chdir("/")
         log_series("loss", [1] * 5, range(5))
         log("accuracy", 1, 9)
-        log_text("note", "first", 1)
+        log_text("note", "first")
         wait_for(lambda: len(curves(tmp_path / "run")) == 2)
     with pytest.raises(RuntimeError), log_to(tmp_path / "run"):
         log("loss", 2, 2)
@@ -266,7 +265,7 @@ def test_one_failing_remote_folder_holds_back_no_other(tmp_path, warned, monkeyp
     run, store = open_run(
         Location("run", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
     )
-    run.write([(sub_run, *column("a", [0])[1:]) for sub_run in ("bad", "good")], "sender", 1)
+    run.write([column("a", [0])._replace(sub_run=sub_run) for sub_run in ("bad", "good")])
     close(store)
     assert curves(tmp_path / "run/good") == {"a": line([0])}
     assert "1 could not be written" in warned()[-1]

@@ -34,8 +34,8 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._batch import POINT
 from ray_multistep_logger._events import reader, records, scalars
+from ray_multistep_logger._messages import POINT
 from tuning import make_trials
 
 

@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ray_multistep_logger import MultiStepTrainCallback, _limits
-from ray_multistep_logger._batch import POINT, SCALAR
+from ray_multistep_logger._messages import POINT, SCALAR, Points
 from ray_multistep_logger._train.reduce import Reducer
 from ray_multistep_logger._trouble import Trouble
 
 
 def add(reducer, rank, key, points):
-    reducer.add(rank, [("", key, SCALAR, b"".join(POINT.pack(0, *point) for point in points))])
-    return [(k, p[1], p[2]) for _, k, _, data in reducer.combine() for p in POINT.iter_unpack(data)]
+    data = b"".join(POINT.pack(0, *point) for point in points)
+    combined = reducer.add(rank, Points("", SCALAR, {key: data}))
+    return [(key, *p[1:]) for lot in combined for p in POINT.iter_unpack(lot.by_key[key])]
 
 
 @given(

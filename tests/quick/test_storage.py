@@ -12,9 +12,9 @@ import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import read_scalars
 from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._batch import POINT, SCALAR
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
+from ray_multistep_logger._messages import POINT, SCALAR, Points
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._trouble import Trouble
@@ -26,7 +26,7 @@ def write(outputs, steps, sub_run="", value=None):
     if not hasattr(outputs, "journal"):
         outputs.journal = outputs.open(RunInfo("id", "run", None, None)).journal
     points = b"".join(POINT.pack(1e9, step, step if value is None else value) for step in steps)
-    outputs.journal.write([(sub_run, "a", SCALAR, points)], "sender", 1)
+    outputs.journal.write([Points(sub_run, SCALAR, {"a": points})])
 
 
 @pytest.mark.parametrize("objects", [False, True])
@@ -119,7 +119,7 @@ def test_the_limit_on_an_outbox_counts_what_small_batches_really_take(network, l
     gc.collect()
     tracemalloc.start()
     for step in range(10_000):
-        outbox.add([("", "a", SCALAR, POINT.pack(0, step, 0))])
+        outbox.add([Points("", SCALAR, {"a": POINT.pack(0, step, 0)})])
         outbox.send()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()

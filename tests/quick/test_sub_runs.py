@@ -251,7 +251,7 @@ def test_windows_of_counted_steps_in_a_task_begin_at_its_first(run):
         for _ in range(6):
             log("a", 1)
     end(run)
-    assert curves(run.folder / "s") == {"a": [(0, 3), (1, 3)]}
+    assert curves(run.folder / "s") == {"a": [(2, 3), (5, 3)]}
 
 
 @pytest.mark.parametrize(

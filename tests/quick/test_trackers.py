@@ -30,7 +30,7 @@ from ray_multistep_logger import (
 )
 from ray_multistep_logger._backends import tracker as tracker_module
 from ray_multistep_logger._backends.thinning import Budget
-from ray_multistep_logger._batch import POINT
+from ray_multistep_logger._messages import POINT
 from readers import curves
 
 

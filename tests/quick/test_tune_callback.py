@@ -13,13 +13,13 @@ import psutil
 import pytest
 import torch
 from omegaconf import OmegaConf
+from ray import tune
 from ray.tune.logger import TBXLoggerCallback
 
 import readers
 from helpers import line
-from ray_multistep_logger import MultiStepLoggerCallback
-from ray_multistep_logger._batch import POINT, SCALAR
-from ray_multistep_logger._delivery.ledger import Ledger
+from in_memory import Tune
+from ray_multistep_logger import MultiStepLoggerCallback, log_series
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._tune import carrier
 from readers import curves
@@ -236,15 +236,18 @@ def test_a_config_whose_values_cannot_be_read_stops_nothing(tmp_path):
     assert readers.hparams(folder) == {"c/a": 1, "c/missing": "?", "c/broken": "?"}
 
 
-def test_a_key_that_is_logged_and_reported_keeps_its_logged_curve(tmp_path, warned):
-    ledger, results = Ledger("run"), []
-    for first in (0, 5, 10):
-        points = b"".join(POINT.pack(0, step, step) for step in range(first, first + 5))
-        ledger.add([("", "loss", SCALAR, points)], 1)
-        results.append({"loss": -1, "date": "today"})
-        carrier.load(results[-1], [batch.pack() for batch in ledger.after(first)])
-    folder = feed(MultiStepLoggerCallback(result_prefix=""), make_trials(tmp_path)[0], results)
-    assert curves(folder) == {"loss": line(range(15))}
+def test_a_key_that_is_logged_and_reported_keeps_its_logged_curve(network, tmp_path, warned):
+    class Model(tune.Trainable):
+        def step(self):
+            log_series("loss", range(self.iteration * 5, self.iteration * 5 + 5))
+            return {"loss": -1}
+
+    run = Tune(network, tmp_path, result_prefix="")
+    run.start(Model)
+    for _ in range(3):
+        run.step()
+    run.end()
+    assert curves(run.folder)["loss"] == line(range(15))
     [warning] = warned()
     assert "'loss' is both logged and reported" in warning
 

@@ -88,7 +88,7 @@ def test_a_frozen_mailbox_hangs_nobody(tmp_path):
 
     assert curves(run(train, tmp_path)) == {"a": line(range(20))}
     [warning] = (tmp_path / "warnings").read_text().splitlines()
-    assert "cannot reach the mailbox" in warning
+    assert "cannot reach the driver" in warning
 
 
 def test_storage_path_on_s3(tmp_path, s3):

@@ -17,7 +17,7 @@ _HOLES = "unstored.json"
 _ID = "run_id.txt"
 
 
-class Shelf:
+class MarkFiles:
     def __init__(self, store: Store, run_folder: Location) -> None:
         self._store = store
         self._folder = run_folder.child(FOLDER)

@@ -1,4 +1,4 @@
-"""The driver's first word to a trial's actor, as each attempt starts."""
+"""Tells a trial's actor of its run, as each attempt starts."""
 
 import importlib
 from collections import deque
@@ -6,25 +6,30 @@ from typing import Any
 
 from .. import _ray_compat
 from .._delivery import transport
+from .._delivery.mailbox import Address
 from .._delivery.receiver import Receiver
+from .._messages import Resume
+from .._version import __version__
 
 
-class Greeter:
+class TrialJoiner:
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        self._answers: deque[Any] = deque()
+        self._answers: deque[Any] = deque()  # each will be a worker's release
 
-    def greet(self, trial: Any, greeting: dict[str, Any]) -> None:
-        def greet(trainable: Any, greeting: dict[str, Any]) -> str | None:
-            """Pickled whole, so that it runs where we are not installed too."""
+    def join(self, trial: Any, address: Address, resume: Resume | None) -> None:
+        def join(trainable: Any, release: str, *plain: Any) -> str | None:
+            """Pickled whole, so that it runs where we are not installed, or another release is."""
             try:
                 ours = importlib.import_module("ray_multistep_logger")
             except ImportError:
                 return None
-            importlib.import_module("ray_multistep_logger._tune.trial").greet(trainable, greeting)
+            if ours.__version__ == release:
+                importlib.import_module("ray_multistep_logger._tune.trial").join(trainable, *plain)
             return str(ours.__version__)
 
-        if (ticket := _ray_compat.call_in_actor(trial, greet, greeting)) is not None:
+        plain = tuple(address), resume and tuple(resume)
+        if (ticket := _ray_compat.call_in_actor(trial, join, __version__, *plain)) is not None:
             self._answers.append(ticket)
 
     def poll(self) -> None:

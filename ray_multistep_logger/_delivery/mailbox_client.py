@@ -1,0 +1,33 @@
+"""A sender's calls to the mailbox."""
+
+from typing import Any
+
+from .. import _limits
+from . import transport
+
+
+class MailboxClient:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._actor: Any = None
+        self._unanswered: Any = None  # the last call, until it has its answer
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Give None if the mailbox cannot be reached. One that is stuck is waited for once."""
+        ray = transport.current
+        for _ in range(2):  # the first try may go to one that has since been replaced
+            try:
+                if self._unanswered is not None:
+                    ray.result(self._unanswered, 0)
+                if (actor := self._actor or ray.find(self._name)) is None:
+                    return None
+                self._actor, self._unanswered = actor, ray.call(actor, method, *args)
+                answer = ray.result(self._unanswered, _limits.SEND_PATIENCE)
+            except TimeoutError:
+                return None
+            except ConnectionError:
+                self._actor = self._unanswered = None
+            else:
+                self._unanswered = None
+                return answer
+        return None
