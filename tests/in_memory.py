@@ -121,10 +121,12 @@ class Tune:
         self.poll()
 
     def step(self, *, discard=False):
-        result = copied(self.actor.train()) | {"trial_id": self.trial.trial_id}
-        if not discard:
-            self._hook("on_trial_result", result=result)
-            self.trial.run_metadata.last_result = result
+        result = copied(self.actor.train())
+        self.poll() if discard else self.hear(result)
+
+    def hear(self, result):
+        self._hook("on_trial_result", result=result)
+        self.trial.run_metadata.last_result = result | {"trial_id": self.trial.trial_id}
         self.poll()
 
     def save(self):

@@ -23,7 +23,7 @@ class Carrier(str):
         return str, (str(self),)
 
     def __deepcopy__(self, memo: object) -> str:
-        return str(self)
+        return self  # as any string does. A trial may return a copy of its result
 
 
 def load(result: dict[str, Any], batches: list[Packed]) -> None:

@@ -1,14 +1,16 @@
 """A trial's worker, the outbox and Train's controller, with no cluster."""
 
+import copy
 import pickle
 import sys
+import threading
 import time
 
 import pytest
 from ray import tune
 
 import ray_multistep_logger
-from helpers import line
+from helpers import line, wait_for
 from in_memory import Train, Tune
 from ray_multistep_logger import SummaryWriter, flush, log, log_series, read_scalars
 from ray_multistep_logger._delivery.receiver import Receiver
@@ -46,6 +48,61 @@ def test_a_network_that_delays_repeats_and_loses(tmp_path, network, seed):
     run.finish()
     run.end()
     assert stored_steps(run.folder) == list(range(63))
+
+
+class Quiet(tune.Trainable):
+    def step(self):
+        log_series("a", [1] * 10)
+        return {}
+
+
+@pytest.mark.parametrize("change", [copy.deepcopy, lambda result: result | {"date": "another"}])
+def test_a_trial_that_returns_another_result_loses_nothing(tmp_path, network, warned, change):
+    class Changing(Quiet):
+        def train(self):
+            result = super().train()
+            return change(result) if self.iteration % 2 else result
+
+    run = Tune(network, tmp_path)
+    run.start(Changing)
+    for _ in range(5):
+        run.step()
+    wait_for(lambda: run.callback.get_state() or len(curves(run.folder).get("a", [])) == 50)
+    run.kill()
+    run.end()
+    assert stored_steps(run.folder) == list(range(50))
+    assert warned() == []
+
+
+def test_a_batch_that_is_too_late_for_its_result_comes_later(tmp_path, network, limits, warned):
+    run, awake = Tune(network, tmp_path), threading.Event()
+    run.start(Quiet)
+    run.step()
+    limits(FLUSH_PATIENCE=0.01)
+    router.scope().recorder.then(awake.wait)
+    run.step()
+    awake.set()
+    limits(FLUSH_PATIENCE=60)
+    run.step()
+    run.step()
+    run.finish()
+    run.end()
+    assert stored_steps(run.folder) == list(range(40))
+    [warning] = warned()
+    assert "still on their way" in warning
+
+
+def test_a_dead_worker_leaves_what_came_after_a_lost_result(tmp_path, network, limits, warned):
+    limits(RECEIPT_PATIENCE=1000)
+    run = Tune(network, tmp_path)
+    run.start(Quiet)
+    run.step(discard=True)
+    run.step()
+    run.kill()
+    run.end()
+    assert stored_steps(run.folder) == list(range(10, 20))
+    [warning] = warned()
+    assert "10 were on their way as a worker died" in warning
 
 
 def test_with_no_mailbox_points_ride_and_flush_waits_and_warns_once(tmp_path, network, warned):

@@ -220,10 +220,9 @@ def test_a_carrier_is_the_date_to_everybody_else():
     result = {"date": "today"}
     carrier.load(result, [("batch",)])
     assert result == {"date": "today"}
-    assert type(copy.deepcopy(result)["date"]) is str
 
-    arrived = pickle.loads(pickle.dumps(result))
-    kept_by_a_scheduler = dict(arrived)
+    arrived = pickle.loads(pickle.dumps(copy.deepcopy(result)))
+    kept_by_a_scheduler = dict(arrived), copy.deepcopy(arrived)
     assert carrier.unload(arrived) == [("batch",)]
     assert type(arrived["date"]) is str
     assert b"multistep" not in pickle.dumps(kept_by_a_scheduler)
