@@ -122,9 +122,8 @@ class AttemptCurves:
         for key, data in by_key.items():
             array = np.frombuffer(data, POINTS)
             for _, step, value in array[~np.isfinite(array["value"])][:1].tolist():
-                if not key.startswith("ray/"):
-                    self._trouble.warn_once(
-                        ("not finite", self._name, sub_run, key),
-                        f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
-                        "TensorBoard's sample of the curve may not show that; plot_scalars does.",
-                    )
+                self._trouble.warn_once(
+                    ("not finite", self._name, sub_run, key),
+                    f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
+                    "TensorBoard's sample of the curve may not show that; plot_scalars does.",
+                )

@@ -47,8 +47,7 @@ class Results:
             if type(value) is str:
                 continue
             if (number := value if type(value) is float else _to_number(value)) is not None:
-                if number == number:
-                    scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
+                scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
             elif isinstance(value, (list, tuple, range)) or getattr(value, "shape", None):
                 others += self._array(path, value, step, now)
         return [Points("", SCALAR, scalars), *others]

@@ -47,7 +47,6 @@ def test_it_writes_all_that_rays_logger_would(tmp_path, warned):
         "numpy": {"a": np.float32(1.5), "b": np.int64(2), "c": np.float64(3), "d": np.int32(4)},
         "acc@5 (top)": 1,
         "损失": 2,
-        "nan": math.nan,
         "inf": math.inf,
         "huge": 1e300,
         "text": "x",
@@ -79,8 +78,18 @@ def test_it_writes_all_that_rays_logger_would(tmp_path, warned):
         "image",
     }
     assert written(MultiStepLoggerCallback()) == theirs
+    words, *infinite = warned()
+    assert "ray/tune/words" in words
+    assert ["is inf at step 1" in warning for warning in infinite] == [True, True]
+
+
+def test_a_reported_nan_is_stored_and_warned_of(tmp_path, warned):
+    results = [{"score": 1}, {"score": math.nan}, {"score": math.nan}]
+    folder = feed(MultiStepLoggerCallback(), make_trials(tmp_path)[0], results)
+    shown = curves(folder, results=True)["ray/tune/score"]
+    assert [(step, math.isnan(value)) for step, value in shown] == [(1, 0), (2, 1), (3, 1)]
     [warning] = warned()
-    assert "ray/tune/words" in warning
+    assert "'ray/tune/score' is nan at step 2" in warning
 
 
 @pytest.mark.parametrize(("prefix", "tag"), [("tune/", "tune/score"), ("", "score")])
