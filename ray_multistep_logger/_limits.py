@@ -159,10 +159,13 @@ REMOTE_PATIENCE = 20.0
 """How long anybody waits for a disk, or another store, that is getting nowhere."""
 
 RETRY_AFTER = 1.0
-"""Between tries of a write that failed."""
+"""Between tries of a read or a write that failed."""
 
 LAST_TRY = 3.0
-"""At the end, for a store that has been given up on."""
+"""For a store that has been given up on: for each read, and at the end."""
+
+MARK_PATIENCE = 60.0
+"""For a mark that cannot be read. Its checkpoint is in the same store, and cannot be either."""
 
 SCAN_PATIENCE = 120.0
 """For reading all of a run's events, which only a resume with no mark, or with a hole, needs."""

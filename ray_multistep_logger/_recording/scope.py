@@ -131,7 +131,11 @@ class Scope:
         return True
 
     def _count(self, track: Track) -> int:
-        if track.count_from is not None and self.recorder.resumed.guessed:
+        if (
+            self.recorder.resumed.guessed
+            and track.key in self.buffer.resumed_steps
+            and track.count_from is not None
+        ):
             self.recorder.trouble.warn_once(
                 "guessed",
                 "the checkpoint that this run resumes has no readable mark, so steps that count "

@@ -38,8 +38,11 @@ class MarkFiles:
             del self._unstored[checkpoint]
 
     def find(self, checkpoint: str) -> Mark | None:
-        mark = self._unstored.get(checkpoint)
-        return mark or Mark.decode(self._store.fetch(self._file(checkpoint).read) or b"")
+        """Give None if it is not there, is damaged, or cannot be read after a long time."""
+        if mark := self._unstored.get(checkpoint):
+            return mark
+        data = self._store.fetch(self._file(checkpoint).read, _limits.MARK_PATIENCE)
+        return Mark.decode(data) if data else None
 
     def keep_only(self, checkpoints: Collection[str]) -> None:
         for dropped in self.checkpoints.difference(checkpoints):

@@ -1,5 +1,6 @@
 """One run in the writing process: its journal, and how it goes on from a checkpoint."""
 
+import time
 from typing import Any
 
 from .. import _limits
@@ -43,11 +44,18 @@ class Run:
     def find_mark(self, checkpoint: str, donor: MarkFiles | None = None) -> Mark:
         """For a checkpoint that has none, give a guess: each curve's last stored step."""
         self.journal.marks.store_unfinished()
-        if (mark := (donor or self.mark_files).find(checkpoint)) is None:
-            return Mark(0, self._last_steps(), {})
-        if not (donor or self.journal.attempt):
-            self._warn_of_holes(mark)
-        return mark
+        if mark := (donor or self.mark_files).find(checkpoint):
+            if not (donor or self.journal.attempt):
+                self._warn_of_holes(mark)
+            return mark
+        if (steps := self._last_steps()) is not None:
+            return Mark(0, steps, {})
+        count_from = time.time_ns() // 1000  # beyond any count, and beyond an earlier such guess
+        warn(
+            f"{self.journal.name} resumes, and neither its checkpoint's mark nor its events can be "
+            f"read. Steps that count themselves go on after {count_from}, to hide no stored point."
+        )
+        return Mark(0, {}, {}, count_from)
 
     def configure(self, config: dict[str, Any]) -> None:
         for tracked in self._tracked if config != self._config else ():
@@ -70,7 +78,7 @@ class Run:
         for tracked in self._tracked:
             tracked.end()
 
-    def _last_steps(self) -> dict[str, dict[str, Any]]:
+    def _last_steps(self) -> dict[str, dict[str, Any]] | None:
         from .._events.tree import event_files, read_folder
 
         def scan() -> dict[str, dict[str, Any]]:
@@ -78,13 +86,13 @@ class Run:
             return {name: read_folder(files, lambda _: False).last_steps for name, files in folders}
 
         self._store.sync()
-        return self._store.fetch(scan, _limits.SCAN_PATIENCE) or {}
+        return self._store.fetch(scan, _limits.SCAN_PATIENCE)
 
     def _warn_of_holes(self, mark: Mark) -> None:
         if (dropped := self.mark_files.find_holes()) is None:
             return
         holes = [f"{name!r} from step {low} to {high}" for name, (low, high) in dropped.items()]
-        stored = self._last_steps()
+        stored = self._last_steps() or {}
         for sub_run, keys in mark.curves.items():
             for key, point in keys.items():
                 last, step = stored.get(sub_run, {}).get(key), step_of(point)

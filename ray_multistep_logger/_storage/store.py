@@ -60,7 +60,7 @@ class Store:
         self._moved_at = 0.0
         self._closed = False
         self._threads: list[threading.Thread] = []
-        self._fetching: threading.Thread | None = None
+        self._unreadable_since: float | None = None
         self._add_thread()
 
     def put(
@@ -87,18 +87,30 @@ class Store:
             return self._wait(lambda: False)
 
     def fetch(self, read: Callable[[], T], patience: float = 0) -> T | None:
-        """Give what `read` does, or None if it fails or hangs. A hang is waited for once."""
+        """Give what `read` does, trying until it works. None means "cannot read", never "absent".
+
+        A store that keeps failing or hanging is waited for once.
+        """
         found: list[T] = []
+        now = time.monotonic()
+        self._unreadable_since = self._unreadable_since or now
+        deadline = self._unreadable_since + (patience or self._patience)
 
         def run() -> None:
-            with suppress(Exception):  # pyarrow and fsspec raise many kinds
-                found.append(read())
+            while True:
+                with suppress(Exception):  # pyarrow and fsspec raise many kinds
+                    return found.append(read())
+                if time.monotonic() >= deadline:
+                    return None
+                time.sleep(_limits.RETRY_AFTER)
 
-        if not (self._fetching and self._fetching.is_alive()):
-            self._fetching = threading.Thread(target=run, name="multistep-read", daemon=True)
-            self._fetching.start()
-            self._fetching.join(patience or self._patience)
-        return found[0] if found else None
+        thread = threading.Thread(target=run, name="multistep-read", daemon=True)
+        thread.start()
+        thread.join(max(deadline - now, _limits.LAST_TRY))
+        if not found:
+            return None
+        self._unreadable_since = None
+        return found[0]
 
     def close(self) -> None:
         """Finish within a bounded time, and count what is left."""

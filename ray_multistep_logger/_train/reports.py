@@ -48,4 +48,4 @@ def count_at(resume: Resume, marks: MarkFiles, store: Store, folder: Location) -
             "the checkpoint that this run resumes has no readable mark, so its reports go on after "
             f"the last one stored, number {max(steps)}."
         )
-    return int(max(steps, default=0))
+    return int(max(steps, default=resume.count_from or 0))

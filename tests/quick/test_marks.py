@@ -16,7 +16,16 @@ from ray import tune
 import readers
 from helpers import line, wait_for
 from in_memory import Network, Train, Tune
-from ray_multistep_logger import aggregate, flush, log, log_dict, log_text, read_scalars, set_step
+from ray_multistep_logger import (
+    aggregate,
+    flush,
+    log,
+    log_dict,
+    log_series,
+    log_text,
+    read_scalars,
+    set_step,
+)
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._recording.scope import Scope
 from ray_multistep_logger._storage.location import Location
@@ -177,6 +186,51 @@ def test_a_damaged_mark_loses_no_history(run, warned, damage):
     }
     [warning] = warned()
     assert "no readable mark" in warning
+
+
+def failing(method, times):
+    failures = iter(range(times))
+
+    def call(*args):
+        if next(failures, None) is not None:
+            raise OSError("on purpose")
+        return method(*args)
+
+    return call
+
+
+def test_a_mark_that_cannot_be_read_is_tried_again(run, warned, limits, monkeypatch):
+    limits(RETRY_AFTER=0.001)
+    log_series("a", [1] * 50)
+    checkpoint(run)
+    log("a", -1)
+    run.callback.get_state()
+    monkeypatch.setattr(Location, "read", failing(Location.read, 3))
+    crash(run, new_driver=True)
+    log_series("a", [1] * 10)
+    end(run)
+    assert curves(run.folder) == {"a": line(range(60), lambda _: 1)}
+    assert warned() == []
+
+
+def test_a_store_that_stays_unreadable_starts_no_count_over(run, warned, limits, monkeypatch):
+    limits(RETRY_AFTER=0.001, MARK_PATIENCE=0.02, SCAN_PATIENCE=0.02)
+    log_series("a", [1, 1])
+    checkpoint(run)
+    run.callback.get_state()
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "filesystem", failing(Location.filesystem, 10**9))
+        crash(run)
+    log("a", 2)
+    checkpoint(run)
+    crash(run)
+    log_dict({"a": 3, "first logged now": 3})
+    end(run)
+    *before, (far, _), after = curves(run.folder)["a"]
+    assert (before, after) == ([(0, 1), (1, 1)], (far + 1, 3))
+    assert curves(run.folder)["first logged now"] == [(far, 3)]
+    [warning] = warned()
+    assert f"go on after {far - 1}, to hide no stored point" in warning
 
 
 def test_a_hole_that_a_dead_store_left_is_named(network, tmp_path, warned, limits, monkeypatch):
