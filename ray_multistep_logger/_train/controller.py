@@ -19,8 +19,9 @@ from .._runs.run import without_row
 from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import reports
-from .destination import RANK_PREFIX, FirstRankOnly, ToTrial, rank_folder
+from .ranks import RANK_COUNT, RANK_PREFIX, FirstRankOnly, rank_folder, with_new_ranks
 from .reduce import Reducer
+from .to_trial import ToTrial
 from .worker import RankSetup
 
 _ALL_RANKS = "all_ranks"
@@ -98,6 +99,7 @@ class Controller:
         self._reducer = Reducer(self.options.reduce, ranks, self._trouble)
         path, store = self._ray.latest_checkpoint(), self._outputs.store
         mark = self._run.find_mark(posixpath.basename(path)) if path else None
+        mark = mark and with_new_ranks(mark, self._senders)
         self._journal.start([_REPORTS, _ALL_RANKS, *map(rank_folder, range(self._senders))], mark)
         resume = mark.for_senders() if mark else None
         count = reports.count_at(resume, self._run.mark_files, store, self._folder) if resume else 0
@@ -188,7 +190,7 @@ class Controller:
     def _keep_mark(self, checkpoint: str) -> None:
         """Ray records the checkpoint next, so its points and its mark have to be stored now."""
         self.poll()
-        self._journal.write([State("", self._reports)], _REPORTS)
+        self._journal.write([State("", self._reports), State(RANK_COUNT, self._senders)], _REPORTS)
         self._journal.marks.reach(_REPORTS, self._reports - self._reports_before, checkpoint)
         kept = [*self._ray.kept_checkpoints(), self._ray.latest_checkpoint() or ""]
         self._run.mark_files.keep_only([checkpoint, *map(posixpath.basename, kept)])

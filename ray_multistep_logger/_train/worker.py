@@ -8,7 +8,7 @@ from .._delivery.mailbox_client import MailboxClient
 from .._delivery.sender import Sender
 from .._messages import Resume
 from .._recording import router
-from .destination import rank_folder
+from .ranks import rank_folder
 
 
 class RankSetup(NamedTuple):

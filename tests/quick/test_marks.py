@@ -323,6 +323,17 @@ def test_a_train_run_of_0_1_resumes(network, tmp_path, warned, stored, reports):
     assert len(warned()) == (reports == 16)
 
 
+def test_a_new_rank_counts_on_like_rank_0(network, tmp_path, warned):
+    run = Train(tmp_path, reduce={"a": "sum"})
+    for first, ranks in [(1, 1), (11, 2), (21, 1), (31, 2)]:
+        run.start(ranks)
+        train_until(run, first + 9, first)
+    run.end()
+    assert readers.steps(curves(run.folder / "rank_1")["a"]) == [*range(10, 20), *range(30, 40)]
+    assert curves(run.folder / "all_ranks") == {"a": line(range(40), lambda s: 1 + s // 10 % 2)}
+    assert warned() == []
+
+
 def test_a_report_that_leaves_a_rank_out(network, tmp_path):
     run = Train(tmp_path)
     run.start(3)

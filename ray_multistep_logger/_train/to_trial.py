@@ -1,30 +1,9 @@
-"""What stands between a Train run's journal and its back ends."""
+"""The back end of a Train run inside a Tune trial."""
 
 from .. import _limits
-from .._backends.interface import Backend
 from .._delivery.mailbox import Address
 from .._delivery.outbox import Outbox
 from .._messages import Relayed, StoreNow, Update
-
-RANK_PREFIX = "rank_"
-
-
-def rank_folder(rank: int) -> str:
-    return f"{RANK_PREFIX}{rank}"
-
-
-class FirstRankOnly:
-    """The journal still follows the other ranks, whose steps must resume for `reduce`."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def write(self, updates: list[Update]) -> None:
-        self._backend.write([u for u in updates if _is_shown(u.sub_run.partition("/")[0])])
-
-
-def _is_shown(folder: str) -> bool:
-    return folder == rank_folder(0) or not folder.startswith(RANK_PREFIX)
 
 
 class ToTrial:
