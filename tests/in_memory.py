@@ -1,5 +1,6 @@
 """Ray's part in delivery, played in memory, around the real callbacks and Ray's own Trainable."""
 
+import contextlib
 import copy
 import pickle
 import random
@@ -22,6 +23,18 @@ from tuning import make_trials
 
 def copied(value):
     return pickle.loads(pickle.dumps(value))
+
+
+@contextlib.contextmanager
+def in_a_task(sub):
+    """A Ray task is played by a thread with no run, and a pickle."""
+    pickled, trial = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.scope().recorder
+    router.set_run(router.OUTSIDE)
+    try:
+        with pickle.loads(pickled):
+            yield
+    finally:
+        router.set_run(trial)
 
 
 class Network:

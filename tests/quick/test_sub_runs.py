@@ -1,4 +1,4 @@
-"""`sub_run`. A Ray task is played by a thread with no run, and a pickle."""
+"""`sub_run`."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from ray import tune
 
 import readers
 from helpers import line
-from in_memory import Train, Tune
+from in_memory import Train, Tune, in_a_task
 from ray_multistep_logger import (
     SummaryWriter,
     _sub_runs,
@@ -26,7 +26,6 @@ from ray_multistep_logger import (
     sub_run,
     testing,
 )
-from ray_multistep_logger._recording import router
 from readers import assert_all_readers_show, curves
 
 
@@ -47,17 +46,6 @@ def run(network, tmp_path, monkeypatch):
     run = Tune(network, tmp_path)
     run.start(Model)
     return run
-
-
-@contextlib.contextmanager
-def in_a_task(sub):
-    pickled, trial = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.scope().recorder
-    router.set_run(router.OUTSIDE)
-    try:
-        with pickle.loads(pickled):
-            yield
-    finally:
-        router.set_run(trial)
 
 
 def end(run):
@@ -303,3 +291,33 @@ def test_reduce_keeps_a_sub_runs_order(network, tmp_path):
             log_series("a", [3, 4, 1], [3, 4, 1])
     run.end()
     assert curves(run.folder / "all_ranks/s") == {"a": line([1, 3, 4])}
+
+
+@pytest.mark.parametrize("reach", [3, 10_000])
+def test_reduce_pairs_a_sub_runs_steps_in_any_order(network, tmp_path, warned, limits, reach):
+    limits(LATE_POINTS=reach)
+    run = Train(tmp_path, reduce={"a": "sum"})
+    run.start(2)
+    for turn in range(101):
+        for rank in run.each_rank():
+            with sub_run("s"):
+                if turn < 100 or not rank:
+                    log("a", 1, turn + (0, 1, -1, 0)[turn % 4] * rank)
+            flush()
+        run.hear()
+    run.end()
+    assert curves(run.folder / "all_ranks/s") == {"a": line(range(100), lambda _: 2)}
+    [warning] = warned()
+    assert "rank 1 did not log 'a' at step 100" in warning
+
+
+def test_reduce_pairs_what_each_ranks_tasks_count(network, tmp_path, warned):
+    run = Train(tmp_path, reduce={"a": "sum"})
+    run.start(2)
+    for _ in range(4):
+        for _ in run.each_rank():
+            with in_a_task(sub_run("s")):
+                log_series("a", [1, 1, 1])
+    run.end()
+    assert curves(run.folder / "all_ranks/s") == {"a": line(range(12), lambda _: 2)}
+    assert warned() == []
