@@ -57,7 +57,7 @@ class Experiment:
         run = self._run(trial)
         if run.started_in == self._turn:
             return
-        run.started_in = self._turn
+        run.started_in, run.is_starting = self._turn, True
         self._write_results()
         self._receiver.drain()  # the last attempt's end, and this one's `setup()`
         folder = _ray_compat.folder_of(trial)

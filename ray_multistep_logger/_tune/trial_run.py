@@ -25,6 +25,7 @@ class TrialRun:
     def __init__(self, trial: Any, outputs: Outputs, options: Options, trouble: Trouble) -> None:
         self.trial = trial
         self.starts = 0
+        self.is_starting = True  # Tune has not started it yet, or is doing so now
         self.started_in = -1  # the turn of Tune's loop
         self.unconfirmed = 0  # bytes in results, since the last receipt that went to the actor
         self._outputs = outputs
@@ -47,7 +48,7 @@ class TrialRun:
     def start(self) -> Resume | None:
         saved = _ray_compat.latest_checkpoint(self.trial)
         mark = self._begin(saved) if saved or not self._begun_in_setup else None
-        self.starts += 1
+        self.starts, self.is_starting = self.starts + 1, False
         self._actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
         self._checkpoint, self._begun_in_setup = "", False
         self._config.read()
@@ -88,7 +89,7 @@ class TrialRun:
 
     def receive(self, origin: Origin, messages: list[Message]) -> None:
         """Only what comes from a `setup()` has no attempt yet, and has its actor's id instead."""
-        is_coming = self.trial.status == self.trial.PENDING or not self.starts
+        is_coming = self.trial.status == self.trial.PENDING or self.is_starting
         if origin.in_setup and is_coming:
             if _ray_compat.latest_checkpoint(self.trial):
                 return  # `setup()` repeats itself before a restore
