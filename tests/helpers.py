@@ -33,9 +33,7 @@ def save_warnings(path):
 
 
 def our_warnings(output):
-    """Less the one that a busy machine causes, by taking long to start the mailbox's process."""
-    ours = (text for text in output.splitlines() if "ray_multistep_logger:" in text)
-    return [text for text in ours if "the mailbox actor has not answered" not in text]
+    return [text for text in output.splitlines() if "ray_multistep_logger:" in text]
 
 
 def line(steps, value=float):

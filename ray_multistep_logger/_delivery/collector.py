@@ -28,6 +28,7 @@ class Collector:
         self._call: Any = None  # the one `take` under way
         self._called_at = 0.0
         self._poll_at = 0.0
+        self._has_started = False  # on a busy machine, starting its process can take long
         if not self._create():  # another run has the same storage path, and so the same name
             self.name += f":{uuid.uuid4().hex[:8]}"
             self._create()
@@ -50,22 +51,23 @@ class Collector:
             owed = left if owed is None or left is None else min(owed - 1, left)
             if not owed:
                 break
-        if self._call is not None:
-            self._trouble.warn_once(
-                "mailbox",
-                f"the mailbox actor has not answered for {patience:.0f} s. Until it does, only "
-                "points that ride in a Tune result arrive, and workers keep the others.",
-            )
 
     def close(self) -> None:
+        """Until now a slow mailbox has cost nothing: senders keep what it has not passed on."""
         if transport.current.exists(self.name):
             self.drain()
+            if self._call is not None and self._has_started:
+                self._trouble.warn_once(
+                    "stuck",
+                    f"the mailbox actor has not answered for {_limits.COLLECT_PATIENCE:.0f} s at "
+                    "the end of the run, so the last points that workers sent to it may be lost.",
+                )
         if self._actor is not None:
             transport.current.kill(self._actor)
         self._actor = self._call = None
 
     def _create(self) -> bool:
-        self._actor = transport.current.create(self.name)
+        self._actor, self._has_started = transport.current.create(self.name), False
         return self._actor is not None
 
     def _replace(self) -> None:
@@ -97,7 +99,7 @@ class Collector:
             )
             self._replace()
             return None
-        self._call = None
+        self._call, self._has_started = None, True
         for packed in batches:
             self._receive(packed)
         return int(left)

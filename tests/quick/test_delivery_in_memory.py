@@ -135,6 +135,23 @@ def test_a_frozen_mailbox_is_waited_for_once_by_each_side(tmp_path, network, war
     assert "has not answered" in from_driver
 
 
+@pytest.mark.parametrize("ever_starts", [False, True])
+def test_a_mailbox_that_is_slow_to_start_is_no_trouble(
+    tmp_path, network, warned, limits, ever_starts
+):
+    limits(COLLECT_PATIENCE=0.01)
+    network.frozen = True
+    run = Tune(network, tmp_path)
+    run.callback.get_state()  # while the trials wait for resources
+    if ever_starts:
+        run.start(Quiet)
+        network.frozen = False
+        run.step()
+        run.finish()
+    run.end()
+    assert warned() == []
+
+
 def test_a_full_buffer_drops_the_newest_and_the_driver_counts(tmp_path, network, warned, limits):
     class Heavy(tune.Trainable):
         def step(self):
