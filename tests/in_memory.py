@@ -8,6 +8,7 @@ import threading
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 from pyarrow.fs import LocalFileSystem
 
@@ -119,9 +120,9 @@ class Tune:
         in_worker._worker, actor_id = None, uuid.uuid4()  # a new process
         self.network.actor_id = actor_id.hex
         router.set_run(router.OUTSIDE)
-        self.actor = type(kind.__name__, (kind,), {})(
-            trial.config, storage=copy.copy(trial.storage)
-        )
+        self.actor = object.__new__(type(kind.__name__, (kind,), {}))
+        with mock.patch.object(_ray_compat, "live_trainable", lambda: self.actor):  # for `setup()`
+            self.actor.__init__(trial.config, storage=copy.copy(trial.storage))
         self.poll()
         call = SimpleNamespace(remote=lambda function, *args: [function(self.actor, *copied(args))])
         trial.temporary_state.ray_actor = SimpleNamespace(
@@ -223,7 +224,8 @@ class Train:
             worker.before_report(bool(checkpoint) and worker is self.ranks[-1])
         for worker in self.ranks:
             worker.after_meeting()
-        metrics = [dict(metrics) for _ in self.required or self.ranks]
+        if not isinstance(metrics, list):
+            metrics = [dict(metrics) for _ in self.required or self.ranks]
         saved = checkpoint and SimpleNamespace(path=checkpoint)
         self.unheard.append(
             (metrics, SimpleNamespace(checkpoint=saved, metrics=metrics[0], **more))

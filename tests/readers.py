@@ -50,9 +50,36 @@ def python_server_curves(folder):
     }
 
 
+def runs(root):
+    """Name the folders that have events. The root's own name is ""."""
+    folders = {file.parent.relative_to(root) for file in Path(root).rglob("*tfevents*")}
+    return ["/".join(folder.parts) for folder in folders]
+
+
+def python_server_runs(root):
+    """Curves by run and key. A text stands for the number in it, and an image for its width."""
+
+    def number(tensor):
+        return float(
+            tensor.string_val[0] if tensor.string_val else tensor_util.make_ndarray(tensor)
+        )
+
+    shown, everything = {}, dict.fromkeys(("scalars", "text", "images"), 0)
+    for run in runs(root):
+        reader = plugin_event_accumulator.EventAccumulator(
+            str(Path(root, run)), tensor_size_guidance=everything
+        ).Reload()
+        for tag in reader.Tags()["tensors"]:
+            shown[run, tag] = [(e.step, number(e.tensor_proto)) for e in reader.Tensors(tag)]
+    return shown
+
+
 @contextlib.contextmanager
-def rust_server(folder):
-    """Yields a function that gives run, then key, to curve, as loaded so far."""
+def rust_server(folder, items=False):
+    """Yields a function that gives run, then key, to curve, as loaded so far.
+
+    With `items`, it gives texts and images too, as `python_server_runs` does.
+    """
     from tensorboard import context
     from tensorboard.data import server_ingester
 
@@ -61,18 +88,29 @@ def rust_server(folder):
         str(folder),
         reload_interval=1,
         channel_creds_type=grpc_util.ChannelCredsType.LOCAL,
-        samples_per_plugin={"scalars": 10**7},
+        samples_per_plugin=dict.fromkeys(("scalars", "text", "images"), 10**7),
     )
     ingester.start()
 
+    provider, request = ingester.data_provider, context.RequestContext()
+
+    def width(image):
+        return float(provider.read_blob(request, blob_key=image.values[0].blob_key))
+
+    kinds = [
+        (provider.read_scalars, "scalars", lambda point: point.value),
+        (provider.read_tensors, "text", lambda point: float(point.numpy.item())),
+        (provider.read_blob_sequences, "images", width),
+    ]
+
     def read():
-        runs = ingester.data_provider.read_scalars(
-            context.RequestContext(), experiment_id="", plugin_name="scalars", downsample=10**7
-        )
-        return {
-            run: {tag: [(p.step, p.value) for p in points] for tag, points in tags.items()}
-            for run, tags in runs.items()
-        }
+        shown = {}
+        for method, plugin, number in kinds if items else kinds[:1]:
+            found = method(request, experiment_id="", plugin_name=plugin, downsample=10**7)
+            for run, tags in found.items():
+                for tag, points in [pair for pair in tags.items() if pair[0] != "pbt_exploit"]:
+                    shown.setdefault(run, {})[tag] = [(p.step, number(p)) for p in points]
+        return shown
 
     try:
         yield read

@@ -1,21 +1,15 @@
 """Curves and steps follow the checkpoint."""
 
 import gc
-import json
 import shutil
-import tempfile
 import tracemalloc
-from pathlib import Path
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from ray import tune
 
 import readers
 from helpers import line, wait_for
-from in_memory import Network, Train, Tune
+from in_memory import Train, Tune
 from ray_multistep_logger import (
     aggregate,
     flush,
@@ -369,148 +363,3 @@ def test_train_inside_tune_drops_an_old_attempts_late_batch(run, tmp_path, warne
     end(run)
     assert curves(run.folder / "rank_0") == {"a": [*line(range(10), lambda _: 1), (10, 2)]}
     assert "1 came late" in warned()[-1]
-
-
-class Machine(RuleBasedStateMachine):
-    """A history is key to (step, value, who logged it), and goes wherever its checkpoint does."""
-
-    def __init__(self):
-        super().__init__()
-        self.patch, self.folder, self.value = pytest.MonkeyPatch(), Path(tempfile.mkdtemp()), 0
-        self.network = Network(self.patch)
-
-    def extend(self, history, key, how, who=None):
-        self.value += 1
-        curve = history.setdefault(key, [])
-        step = curve[-1][0] + 1 + 3 * (how == "given") if curve else 0
-        log(key, self.value, step if how == "given" else None)
-        curve.append((step, self.value, who))
-
-    def clean_up(self):
-        router.set_run(router.OUTSIDE)
-        self.patch.undo()
-        shutil.rmtree(self.folder)
-
-
-KEYS, HOWS = st.sampled_from("abc"), st.sampled_from(["counted", "given"])
-
-
-class TuneMachine(Machine):
-    @initialize()
-    def begin(self):
-        self.run, self.ended_with, self.exploited = Tune(self.network, self.folder, 2), {}, set()
-        for trial in self.run.trials:
-            self.run.start(Model, trial)
-            for key in "abc":  # a tag cannot be emptied, so each has a point at every mark
-                self.logs(key, "counted")
-            self.pauses(trial)
-
-    @rule(key=KEYS, how=HOWS)
-    def logs(self, key, how):
-        self.extend(self.run.actor.history, key, how, self.run.trial.trial_id)
-
-    @rule(by=st.sampled_from(["result", "flush"]))
-    def sends(self, by):
-        self.run.step() if by == "result" else (flush(), self.run.poll())
-
-    @rule(key=st.none() | KEYS)
-    def saves(self, key):
-        self.run.step()
-        if key:
-            self.logs(key, "counted")
-        self.run.save()
-
-    @rule(new_driver=st.booleans())
-    def crashes(self, new_driver):
-        self.run.kill()
-        if new_driver:
-            self.run.restore()
-        self.run.start(Model)
-
-    def pauses(self, trial):
-        self.saves(None)
-        self.ended_with[self.run.trial.trial_id] = self.run.actor.history
-        self.run.pause()
-        if trial is self.run.trials[-1] or len(self.ended_with) == 2:
-            self.run.start(Model, trial)
-
-    @rule(exploits=st.booleans())
-    def switches(self, exploits):
-        donor = self.run.trial
-        [other] = [trial for trial in self.run.trials if trial is not donor]
-        self.saves(None)
-        if exploits:
-            self.run.exploit(other, donor)
-            self.exploited.add(other.trial_id)
-        self.pauses(other)
-
-    def teardown(self):
-        if hasattr(self, "run"):
-            self.run.step()
-            self.ended_with[self.run.trial.trial_id] = self.run.actor.history
-            end(self.run)
-            for trial in self.run.trials:
-                history = self.ended_with[trial.trial_id]
-                lineage = read_scalars(trial.path, keys=list("abc"), lineage=True)
-                columns = lineage.groupby("key")[["step", "value", "logged_by"]]
-                assert {k: list(rows.itertuples(False, None)) for k, rows in columns} == history
-                if trial.trial_id not in self.exploited:
-                    assert curves(trial.path) == {k: [p[:2] for p in c] for k, c in history.items()}
-        self.clean_up()
-
-
-class TrainMachine(Machine):
-    """Train's controller hears of a checkpoint when the ranks have logged on."""
-
-    @initialize()
-    def begin(self):
-        self.run, self.saved = Train(self.folder, reduce={"a": "sum"}), {}
-        self.run.start(2)
-        self.histories, self.scores = [{}, {}], []
-        for key in "abc":
-            self.logs(key, "counted")
-        self.reports(True)
-        self.run.hear()
-
-    @rule(key=KEYS, how=HOWS)
-    def logs(self, key, how):
-        for rank in self.run.each_rank():
-            self.extend(self.histories[rank], key, how)
-
-    @rule(saves=st.booleans())
-    def reports(self, saves):
-        self.value += 1
-        self.scores.append((len(self.scores) + 1, self.value))
-        self.saved[f"saved/{self.value}"] = json.dumps([self.histories, self.scores])
-        self.run.report({"score": self.value}, checkpoint=saves and f"saved/{self.value}")
-
-    @precondition(lambda self: self.run.unheard)
-    @rule()
-    def hears(self):
-        self.run.hear(1)
-
-    @rule(new_controller=st.booleans())
-    def crashes(self, new_controller):
-        self.run.kill()
-        if new_controller:
-            self.run.controller.close("interrupted")
-            self.run = Train(self.folder, self.run.checkpoint, reduce={"a": "sum"})
-        self.run.start(2)
-        self.histories, self.scores = json.loads(self.saved[self.run.checkpoint])
-
-    def teardown(self):
-        if hasattr(self, "run"):
-            self.reports(False)
-            self.run.end()
-            for rank, history in enumerate(self.histories):
-                expected = history | {"ray/train/score": self.scores}
-                shown = curves(self.run.folder / f"rank_{rank}", results=True)
-                assert shown == {k: [tuple(p[:2]) for p in c] for k, c in expected.items()}
-            both = zip(*(history["a"] for history in self.histories), strict=True)
-            sums = [(first[0], first[1] + second[1]) for first, second in both]
-            assert curves(self.run.folder / "all_ranks") == {"a": sums}
-        self.clean_up()
-
-
-TestTune, TestTrain = TuneMachine.TestCase, TrainMachine.TestCase
-TestTune.settings = TestTrain.settings = settings(max_examples=25, stateful_step_count=25)

@@ -1,0 +1,90 @@
+"""The oracle's plain model: what a model's weights have been through, and so what must show."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+WINDOW = 3
+"""The key "window" is summed over this many steps."""
+ITEMS = ("text", "image")
+
+
+class Point(NamedTuple):
+    step: int
+    value: int  # rank r logs r + 1 times this
+    serial: int  # grows with each call
+    ranks: int  # how many logged it
+
+
+@dataclass
+class History:
+    """A checkpoint holds a copy, and a resumed attempt goes on with that."""
+
+    curves: dict = field(default_factory=dict)  # by sub-run and key, then by step
+    windows: dict = field(default_factory=dict)  # the open ones, each as its point so far
+    saved_steps: dict = field(default_factory=dict)  # each curve's last at the latest checkpoint
+    set_step: int | None = None
+
+    def last_step(self, curve):
+        if curve in self.windows:
+            return self.windows[curve].step
+        return max(self.curves.get(curve, ()), default=-1)
+
+    def add(self, curve, point, origin=0):
+        """A task's windows begin at its own first step, the `origin`."""
+        if curve[1] != "window":
+            self.curves.setdefault(curve, {})[point.step] = point
+            return
+        held = self.windows.get(curve)
+        if held and (held.step - origin) // WINDOW == (point.step - origin) // WINDOW:
+            point = point._replace(value=held.value + point.value)
+        else:
+            self.close(curve)
+        self.windows[curve] = point
+
+    def close(self, *curves):
+        for curve in curves or list(self.windows):
+            if point := self.windows.pop(curve, None):
+                self.curves.setdefault(curve, {})[point.step] = point
+
+    def save(self):
+        self.close()
+        self.saved_steps = {curve: self.last_step(curve) for curve in self.curves}
+
+    def leftovers(self, resumed):
+        """Give the points of this dead attempt, each with the ranks whose curves are cut back.
+
+        TensorBoard cannot empty a curve, and we cut no image or text back.
+        """
+        self.close()
+        for curve, points in self.curves.items():
+            kept = resumed.curves.get(curve, {})
+            cut = kept[max(kept)].ranks if kept and curve[1] not in ITEMS else 0
+            yield from ((curve, p, cut) for p in points.values() if kept.get(p.step) != p)
+
+
+def seen_by(rank, point):
+    """Give the step and value that a rank shows, or with None, the sum of all."""
+    factor = sum(range(point.ranks + 1)) if rank is None else rank + 1
+    return point.step, point.value * factor
+
+
+def expected(history, rank):
+    found = {
+        curve: [seen_by(rank, p) for _, p in sorted(points.items()) if p.ranks > (rank or 0)]
+        for curve, points in history.curves.items()
+        if rank is not None or curve[1] not in ITEMS
+    }
+    return {curve: points for curve, points in found.items() if points}
+
+
+def tolerated(history, leftovers, rank):
+    """A dead attempt's point may stay until a later one of its key is at or before its step."""
+    return {
+        (curve, *seen_by(rank, dead))
+        for curve, dead, cut in leftovers
+        if cut <= (rank or 0)
+        and not any(
+            point.serial > dead.serial and point.step <= dead.step and point.ranks > (rank or 0)
+            for point in history.curves.get(curve, {}).values()
+        )
+    }
