@@ -26,7 +26,7 @@ lint: .venv/.dev
 	.venv/bin/lint-imports --no-cache
 
 bench: .venv/.dev
-	.venv/bin/python benchmarks/run.py $(GROUPS)
+	.venv/bin/python benchmarks/$(if $(AGAINST),against.py $(AGAINST),run.py) $(GROUPS)
 
 picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py

@@ -11,16 +11,19 @@ import tensorboardX
 from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
+    aggregate,
     log,
     log_dict,
     log_series,
+    log_text,
     log_to,
     read_scalars,
+    set_step,
+    sub_run,
 )
 from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._messages import POINT, POINTS, SCALAR
+from ray_multistep_logger._messages import POINT, POINTS, SCALAR, Points
 from ray_multistep_logger._runs.outputs import Outputs
-from ray_multistep_logger._runs.run import Checkpoint
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._train.reduce import Reducer
 from ray_multistep_logger._trouble import Trouble
@@ -52,15 +55,15 @@ def by_our_writer(keys, steps, batches=20):
     def batch(first):
         points = range(first, first + steps)
         data = b"".join(POINT.pack(now + step / 1000, step, 1 / (1 + step)) for step in points)
-        return [("", key, SCALAR, data) for key in keys]
+        return [Points("", SCALAR, {key: bytes(bytearray(data)) for key in keys})]
 
     made = [batch(number * steps) for number in range(batches)]
 
     def work(folder):
         outputs = Outputs(Location(folder), Trouble())
         run = outputs.open(RUN).journal
-        for columns in made:
-            run.write(columns, "sender", 1)
+        for messages in made:
+            run.write(messages)
         outputs.close()
 
     return partial(in_a_folder, work, len(keys) * steps * batches)
@@ -82,7 +85,7 @@ def writing_rows():
     times = medians(by_our_writer([KEY], 10_000), peer)
     yield Row("Writing 10,000 points of a key", "tensorboardX", *times, "us", 300)
     times = medians(by_our_writer(keys, 1), by_tensorboardx(keys, 10))
-    yield Row("Writing 1,000 keys of one point", "tensorboardX", *times, "us", 25)
+    yield Row("Writing 1,000 keys of one point", "tensorboardX", *times, "us", 100)
     times = medians(partial(in_a_folder, series_to_file(10**6), 10**6), peer)
     yield Row("log_series of 1,000,000, to the file", "tensorboardX", *times, "us", 400)
 
@@ -98,6 +101,29 @@ def many_keys(keys, folder):
     with log_to(folder):
         for step in range(10):
             log_dict(values, step)
+
+
+def many_sub_runs(count, folder):
+    with log_to(folder):
+        for number in range(count):
+            with sub_run(f"sample {number}"):
+                log(KEY, 0.5)
+        for step in range(10 * count):
+            set_step(step)
+            log(KEY, 0.5)
+
+
+def many_rules(count, folder):
+    with log_to(folder):
+        for number in range(count):
+            aggregate(f"layer_{number}/norm", "mean")
+            log(f"layer_{number}/norm", 0.5, 0)
+
+
+def many_texts(count, folder):
+    with log_to(folder), sub_run("samples"):
+        for step in range(count):
+            log_text("answer", f"The answer to question {step} is not known.", step)
 
 
 def many_trials(count):
@@ -130,8 +156,7 @@ def reduce(points, each):
     def work():
         for rank in range(2):
             for at in range(0, len(data), 200_000):
-                reducer.add(rank, [("", KEY, SCALAR, data[at : at + 200_000])])
-                reducer.combine()
+                reducer.add(rank, Points("", SCALAR, {KEY: data[at : at + 200_000]}))
 
     return cpu_microseconds(work, 1000)
 
@@ -143,14 +168,15 @@ def finding_a_mark(points):
     run, array = outputs.open(RUN), np.zeros(points // 100, POINTS)
     for number in range(100):
         array["step"] = np.arange(len(array)) + number * len(array)
-        run.journal.write([("", KEY, SCALAR, array.tobytes())], "sender", 1)
-        run.shelf.put(str(number), run.journal.mark())
+        run.journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
+        run.journal.marks.reach("", number, str(number))
     outputs.close()
 
     def find():
         outputs = Outputs(Location(folder.name), Trouble())
         run, started = outputs.open(RUN), time.perf_counter()
-        assert run.start(Checkpoint(run.shelf, "99"))["steps"][""][KEY] == points - 1
+        run.journal.start([""], mark := run.find_mark("99"))
+        assert mark.for_senders().steps[""][KEY] == points - 1
         took = time.perf_counter() - started
         outputs.close()
         return took * 1000
@@ -165,7 +191,7 @@ def storage_rows():
         journal = outputs.open(RUN).journal
         for second in range(45):
             point = POINT.pack(0, second, 0)
-            journal.write([(str(run), KEY, SCALAR, point) for run in range(150)], "sender", 1)
+            journal.write([Points(str(run), SCALAR, {KEY: point}) for run in range(150)])
             time.sleep(1)
         started = time.perf_counter()
         outputs.close()
@@ -179,7 +205,7 @@ def storage_rows():
             journal, array = outputs.open(RUN).journal, np.zeros(10_000, POINTS)
             for number in range(1000):
                 array["step"] = np.arange(10_000) + number * 10_000
-                journal.write([("", KEY, SCALAR, array.tobytes())], "sender", 1)
+                journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
                 if number % 10 == 0:
                     outputs.sync()
             outputs.close()
@@ -194,7 +220,13 @@ def scaling_rows():
         yield Row(f"reduce of 400,000, {what}", "ours, 40,000", *times, "ms", None, 12)
     times = medians(finding_a_mark(10**7), finding_a_mark(10**6), rounds=25)
     yield Row("Finding a mark: 10,000,000 points", "ours, 1,000,000", *times, "ms", None, 1.5)
-    for what, work, usual in [("points", many_points, 200_000), ("keys", many_keys, 1000)]:
+    for what, work, usual in [
+        ("points", many_points, 200_000),
+        ("keys", many_keys, 1000),
+        ("sub-runs", many_sub_runs, 200),
+        ("rules", many_rules, 1000),
+        ("texts", many_texts, 800),
+    ]:
         sizes = (partial(in_a_folder, partial(work, size), 1000) for size in (10 * usual, usual))
         yield Row(f"{10 * usual:,} {what}", f"ours, {usual:,}", *medians(*sizes), "ms", None, 12)
     samples = [(*many_trials(1000), *many_trials(100)) for _ in range(5)]

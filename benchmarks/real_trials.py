@@ -12,7 +12,9 @@ import ray
 from ray import tune
 
 from measure import KEY, Row, medians
-from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter, log, read_scalars
+from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter, log, log_dict, read_scalars
+
+DICT_KEYS = 50
 
 
 def make_value(kind):
@@ -48,6 +50,32 @@ def with_a_writer(config):
         loop(config, writer.add_scalar)
 
 
+def dict_loop(config, add):
+    values = dict.fromkeys([KEY, *(f"layer_{number}/norm" for number in range(1, DICT_KEYS))], 0.5)
+    size = config["per_result"] // DICT_KEYS
+    add({"warm-up": 0.5}, 0)
+    tune.report({"score": 0})
+    for result in range(config["results"]):
+        for step in range(result * size, (result + 1) * size):
+            add(values, step)
+        tune.report({"score": result})
+
+
+def with_log_dict(config):
+    dict_loop(config, log_dict)
+
+
+def with_a_writer_for_each_key(config):
+    import tensorboardX
+
+    def add(values, step):
+        for key, value in values.items():
+            writer.add_scalar(key, value, step)
+
+    with tensorboardX.SummaryWriter("events") as writer:
+        dict_loop(config, add)
+
+
 def with_reports(config):
     tune.report({"score": 0})
     for result in range(config["results"]):
@@ -67,13 +95,16 @@ class Clock(tune.Callback):
 def microseconds_a_point(trainable, results, per_result, *extra, values=None):
     """From the first result, which carries nothing, to the last."""
     clock = Clock()
-    ours = [MultiStepLoggerCallback()] if trainable in (with_log, with_our_writer) else []
+    ours = [MultiStepLoggerCallback()] * (trainable in (with_log, with_our_writer, with_log_dict))
     config = {"results": results, "per_result": per_result, "values": values}
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [*ours, clock, *extra]
         tune.run(trainable, config=config, storage_path=folder, callbacks=callbacks, verbose=0)
         if ours and not extra:
-            assert len(read_scalars(folder, keys=KEY)) == results * per_result
+            assert (
+                len(read_scalars(folder, keys=[KEY, "layer_*"][: 1 + (trainable is with_log_dict)]))
+                == results * per_result
+            )
     return (clock.times[-1] - clock.times[0]) * 1e6 / (results * per_result)
 
 
@@ -107,6 +138,12 @@ def speed_rows():
             rounds=3,
         )
         yield Row(f"That trial on {name}", "tensorboardX, on the same", *times, "us", goal)
+    times = medians(
+        partial(microseconds_a_point, with_log_dict, 100, 10_000),
+        partial(microseconds_a_point, with_a_writer_for_each_key, 3, 10_000),
+        rounds=3,
+    )
+    yield Row("That trial with log_dict of 50 keys", "tensorboardX, on the same", *times, "us", 150)
     ray.shutdown()
 
 

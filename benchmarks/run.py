@@ -1,5 +1,6 @@
 """Prints one table of our speed against its peers'. Name groups to run only those."""
 
+import importlib
 import sys
 from pathlib import Path
 
@@ -7,41 +8,45 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 HEADER = ("Work", "Against", "Ours", "Theirs", "Ratio", "Goal", "Met")
 WIDTHS = (60, 35, 9, 9, 15, 8, 3)
+GROUPS = {
+    "trials": ("real_trials", "speed_rows"),
+    "logging": ("calls", "call_rows"),
+    "writing": ("in_process", "writing_rows"),
+    "reading": ("reading", "reading_rows"),
+    "scaling": ("in_process", "scaling_rows"),
+    "storage": ("in_process", "storage_rows"),
+    "memory": ("real_trials", "memory_rows"),
+    "checkpoints": ("wiring", "checkpoint_rows"),
+    "tasks": ("wiring", "task_rows"),
+    "trackers": ("wiring", "tracker_rows"),
+    "adoption": ("calls", "adoption_rows"),
+}
 
 
 def show(cells):
     print("|", " | ".join(map(str.ljust, cells, WIDTHS)), "|", flush=True)
 
 
+def show_header():
+    show(HEADER)
+    show(["-" * width for width in WIDTHS])
+
+
+def check(names):
+    if unknown := set(names) - set(GROUPS):
+        sys.exit(f"no group {', '.join(unknown)}; there are {', '.join(GROUPS)}")
+
+
 def main(names):
     from offline import stay_on_loopback
 
+    check(names)
     stay_on_loopback()
-    import calls
-    import in_process
-    import reading
-    import real_trials
-    import wiring
-
-    groups = {
-        "trials": real_trials.speed_rows,
-        "logging": calls.call_rows,
-        "writing": in_process.writing_rows,
-        "reading": reading.reading_rows,
-        "scaling": in_process.scaling_rows,
-        "storage": in_process.storage_rows,
-        "memory": real_trials.memory_rows,
-        "checkpoints": wiring.checkpoint_rows,
-        "tasks": wiring.task_rows,
-        "trackers": wiring.tracker_rows,
-        "adoption": calls.adoption_rows,
-    }
-    if unknown := set(names) - set(groups):
-        sys.exit(f"no group {', '.join(unknown)}; there are {', '.join(groups)}")
-    show(HEADER)
-    show(["-" * width for width in WIDTHS])
-    for name in names or groups:
-        for row in list(groups[name]()):
+    # All are imported, so that a group's process is the same whichever others run.
+    modules = {module: importlib.import_module(module) for module, _ in GROUPS.values()}
+    show_header()
+    for module, function in map(GROUPS.get, names or GROUPS):
+        for row in list(getattr(modules[module], function)()):
             show(row.cells())
 
 
