@@ -93,7 +93,10 @@ def _encode(updates: list[Update]) -> Iterator[tuple[Records, int]]:
             rest = slice(POINT.size if kind == SCALAR else 1, None)
             new = new | {key: points[rest] for key, points in (first | redraws).items()}
         if kind == SCALAR:
-            yield from ((Records(records), count) for records, count in scalars.encode(new.items()))
+            yield from (
+                (Records(records), count)
+                for records, count in scalars.encode(list(new), list(new.values()))
+            )
         else:
             yield from (_encode_item(kind, item) for items in new.values() for item in items)
 

@@ -31,7 +31,7 @@ def by_protobuf(columns):
 
 def check(columns):
     packed = [(tag, b"".join(POINT.pack(*p) for p in points)) for tag, points in columns]
-    chunks = list(scalars.encode(packed))
+    chunks = list(scalars.encode([tag for tag, _ in packed], [data for _, data in packed]))
     unpacked = [(tag, list(POINT.iter_unpack(data))) for tag, data in packed]
     assert b"".join(data for data, _ in chunks) == by_protobuf(unpacked)
     assert sum(count for _, count in chunks) == sum(len(points) for _, points in columns)
@@ -42,11 +42,16 @@ def test_small_batches(columns):
     check(columns)
 
 
+@given(st.lists(st.tuples(TAGS, st.lists(st.tuples(TIMES, STEPS, VALUES), max_size=4)), max_size=3))
+def test_many_short_curves(columns):
+    check(columns * 100)
+
+
 @given(TAGS, STEPS, st.integers(0, 3), st.lists(st.tuples(TIMES, VALUES), min_size=1, max_size=5))
 @example("a", 100, 1, [(1.0, 1.0)])
 @example("a", 0, 0, [(1.0, 1.0)])
 def test_bulk_around_any_step(tag, middle, stride, samples):
-    steps = [min(max(middle + stride * n, -(2**63)), 2**63 - 1) for n in range(-100, 100)]
+    steps = [min(max(middle + stride * n, -(2**63)), 2**63 - 1) for n in range(-500, 500)]
     cycle = samples * len(steps)
     check([(tag, [(t, step, v) for step, (t, v) in zip(steps, cycle, strict=False)])])
 
@@ -54,7 +59,7 @@ def test_bulk_around_any_step(tag, middle, stride, samples):
 def test_several_chunks_and_jumping_steps_between_small_columns():
     rng = np.random.default_rng(0)
     long = [(1e9 + rng.random(), step, rng.random()) for step in range(17_000)]
-    jumping = [(1e9, 1 << int(bits), 1.0) for bits in rng.integers(63, size=300)]
+    jumping = [(1e9, 1 << int(bits), 1.0) for bits in rng.integers(63, size=1300)]
     check([("a", long[:2]), ("b", long), ("c", long[:2]), ("d", jumping)])
 
 

@@ -135,7 +135,7 @@ def test_stretches_agree_with_the_general_path_on_damaged_files_too(columns, dam
         (key, b"".join(POINT.pack(1e9 + n, first + n, n / 3) for n in range(count)))
         for key, first, count in columns
     ]
-    data = bytearray(records.version_record(2) + b"".join(d for d, _ in scalars.encode(packed)))
+    data = bytearray(records.version_record(2) + scalars.encode_few(packed))
     for at, flip in damage:
         data[at * 7919 % len(data)] ^= flip
 
@@ -152,7 +152,7 @@ def test_stretches_agree_with_the_general_path_on_damaged_files_too(columns, dam
 
 
 def test_our_records_are_taken_as_stretches():
-    [(data, _)] = scalars.encode([("a", b"".join(POINT.pack(1, 200 + n, n) for n in range(999)))])
+    [(data, _)] = scalars.encode(["a"], [b"".join(POINT.pack(1, 200 + n, n) for n in range(999))])
     assert reader.find_stretch(data, 0).size == len(data)
 
 
