@@ -95,7 +95,8 @@ def log_dict(values: Mapping[Any, Any], step: Any = None, *, strict: bool = True
 
 def _log_plain(values: dict[str, Any], step: Any) -> bool:
     """Do it all, if the keys are known and the step grows. If not, record nothing."""
-    entered, now, ready = here(), time(), []
+    # Two lists and no pairs: thousands of those would set the garbage collector off.
+    entered, now, found, points = here(), time(), [], []
     tracks = entered.tracks
     try:
         if step is None:
@@ -109,10 +110,11 @@ def _log_plain(values: dict[str, Any], step: Any) -> bool:
             if step <= track.last_step and (step < track.last_step or len(track) >= track.room):
                 return False
             pack = track.pack
-            ready.append((track, pack(now, step, value)))
+            points.append(pack(now, step, value))
+            found.append(track)
     except NOT_PLAIN:
         return False
-    for track, point in ready:
+    for track, point in zip(found, points):  # noqa: B905 (a keyword is slow)
         track += point
         track.last_step = step
     return True
@@ -164,7 +166,11 @@ def set_step(step: Any) -> None:
     `None` ends that, and each key counts on from its last step. The step goes on from a
     checkpoint after a restart. Inside a `sub_run`, it is set for that sub-run alone.
     """
-    router.scope().set_step(_to_step("set_step", step))
+    entered = here()
+    if type(step) is int and entered.tracks and -checks.STEP_LIMIT <= step < checks.STEP_LIMIT:
+        entered.buffer.set_step(step)  # open tracks show that the run is open too
+    else:
+        router.scope().set_step(_to_step("set_step", step))
 
 
 def aggregate(
