@@ -77,7 +77,7 @@ BATCH_BYTES = 1 << 20
 """Small enough that nobody has to take much at once, and large enough to encode in bulk."""
 
 SQUEEZE_FROM = 500
-"""Points of one key. With fewer, numpy's overhead costs more than the saved bytes."""
+"""Points in curves of one length. With fewer, numpy's overhead costs more than the saved bytes."""
 
 TRANSFER_BYTES = 4 << 20
 """About how much goes into or out of the mailbox in one call."""

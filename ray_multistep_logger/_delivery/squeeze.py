@@ -9,36 +9,49 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
-from .._messages import POINT, SCALAR, Message, Points
+from .._messages import POINT, SCALAR, Message, Points, count_in
 
 _BITS = np.dtype([("time", "<u8"), ("step", "<u8"), ("value", "<u4")])
+_GROWING = ("time", "step")
 
 
-def squeezed(message: Message) -> Message:
+def squeezed(message: Message) -> object:
     """Give what pickles smaller, and is the message again once it is unpickled."""
-    if not (isinstance(message, Points) and message.kind == SCALAR):
-        return message
-    least = _limits.SQUEEZE_FROM * POINT.size
-    long = {key: _Squeezed(data) for key, data in message.by_key.items() if len(data) >= least}
-    return message._replace(by_key=message.by_key | long) if long else message
+    if isinstance(message, Points) and message.kind == SCALAR:
+        points = count_in(SCALAR, message.by_key)
+        if points >= max(_limits.SQUEEZE_FROM, 2 * len(message.by_key)):
+            return _Squeezed(message)
+    return message
 
 
 class _Squeezed:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    """Curves of one length, such as those of a `log_dict`, are squeezed as the rows of a table."""
+
+    def __init__(self, points: Points) -> None:
+        self._points = points
 
     def __reduce__(self) -> tuple[Any, ...]:
-        points = np.frombuffer(self._data, _BITS)
-        gaps = [np.diff(points[field]) for field in ("time", "step")]  # one that falls wraps round
-        gaps = [gap.astype(np.min_scalar_type(gap.max())) for gap in gaps]
-        columns = [column.tobytes() for column in (*gaps, points["value"])]
-        return _expand, (self._data[: POINT.size], *columns)
+        by_key, tables = dict(self._points.by_key), []
+        by_size: dict[int, list[str]] = {}
+        for key, data in by_key.items():
+            by_size.setdefault(len(data), []).append(key)
+        for size, keys in by_size.items():
+            if size > POINT.size and size * len(keys) >= _limits.SQUEEZE_FROM * POINT.size:
+                table = np.frombuffer(b"".join(map(by_key.pop, keys)), _BITS).reshape(len(keys), -1)
+                gaps = [np.diff(table[field]) for field in _GROWING]  # one that falls wraps round
+                gaps = [gap.astype(np.min_scalar_type(gap.max())) for gap in gaps]
+                tables.append((keys, *(a.tobytes() for a in (table[:, 0], table["value"], *gaps))))
+        return _expand, (self._points._replace(by_key=by_key), tables)
 
 
-def _expand(first: bytes, times: bytes, steps: bytes, values: bytes) -> bytes:
-    points = np.empty(len(values) // 4, _BITS)
-    points["value"] = np.frombuffer(values, "<u4")
-    for field, data in ("time", times), ("step", steps):
-        gaps = np.frombuffer(data, f"<u{len(data) // (len(points) - 1)}")
-        points[field] = np.append(np.frombuffer(first, _BITS)[field], gaps).cumsum()
-    return points.tobytes()
+def _expand(points: Points, tables: list[Any]) -> Points:
+    for keys, firsts, values, *all_gaps in tables:
+        table = np.empty((len(keys), len(values) // 4 // len(keys)), _BITS)
+        table[:, 0] = np.frombuffer(firsts, _BITS)
+        table["value"] = np.frombuffer(values, "<u4").reshape(table.shape)
+        for field, gaps in zip(_GROWING, all_gaps, strict=True):
+            width = len(gaps) // (table.size - len(keys))
+            table[field][:, 1:] = np.frombuffer(gaps, f"<u{width}").reshape(len(keys), -1)
+            table[field] = table[field].cumsum(axis=1)
+        points.by_key.update(zip(keys, (row.tobytes() for row in table), strict=True))
+    return points

@@ -121,7 +121,9 @@ def test_a_large_message_is_split_between_points(message):
 )
 def test_squeezing_changes_no_bit(odd, gap):
     regular = [(1.8e9 + index * gap / 2**22, index * gap, index) for index in range(2000)]
-    message = Points("fold", SCALAR, {"a": b"".join(POINT.pack(*p) for p in regular + odd)})
+    data = b"".join(POINT.pack(*point) for point in regular + odd)
+    parts = {"a": data[:20], "b": data[20:8020], "c": data[8020:16020], "d": data[16020:]}
+    message = Points("fold", SCALAR, parts)
     pickled = pickle.dumps(squeezed(message))
     assert pickle.loads(pickled) == message
     assert odd or gap not in range(256) or len(pickled) < 2000 * 6.2
