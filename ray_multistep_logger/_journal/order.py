@@ -35,14 +35,14 @@ class OrderedTail:
         if np.all(steps[1:] > steps[:-1]) and (
             steps[0] > held["step"][-1] if len(held) else steps[0] >= self._floor
         ):
-            self._keep(joined(held, new), room)
+            self._keep(_joined(held, new), room)
             return new, None
         if not may_repeat:
             self._warn_of_replaced(held["step"], steps, goes_on)
         self._trouble.lose(int(np.sum(steps < self._floor)), _TOO_LATE)
         if not len(new := in_order(new[steps >= self._floor])):
             return new, None
-        merged = in_order(joined(held, new))
+        merged = in_order(_joined(held, new))
         self._keep(merged, room)
         return new, merged[merged["step"] >= new["step"][0]]
 
@@ -65,13 +65,13 @@ class OrderedTail:
             self._floor = int(self._held["step"][0])
 
 
-def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+def _joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     if first.dtype.hasobject:
         return np.concatenate([first, second])
     return np.frombuffer(first.tobytes() + second.tobytes(), first.dtype)  # ten times as quick
 
 
-def in_order(points: NDArray[Any]) -> NDArray[Any]:
+def in_order(points: NDArray[Any], field: str = "step") -> NDArray[Any]:
     """Of several points at one step, such as those of a task that was retried, the last stays."""
-    _, from_end = np.unique(points["step"][::-1], return_index=True)
+    _, from_end = np.unique(points[field][::-1], return_index=True)
     return points[len(points) - 1 - from_end]

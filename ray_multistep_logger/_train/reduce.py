@@ -11,7 +11,7 @@ from .. import _limits
 from .._messages import POINTS, SCALAR, Points
 from .._patterns import choose, matches
 from .._trouble import Trouble, warn
-from .pairing import PairsByStep, PairsInTurn
+from .pairing import Pairing
 
 OPERATIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum, "min": np.min, "max": np.max}
 
@@ -24,7 +24,7 @@ class Reducer:
         self._ranks = ranks
         self._trouble = trouble
         self._operations: dict[str, str | None] = {}
-        self._pairs: dict[tuple[str, str, bool], PairsInTurn | PairsByStep] = {}
+        self._pairings: dict[tuple[str, str, bool], Pairing] = {}
         self.size = 0
 
     def add(self, rank: int, points: Points) -> list[Points]:
@@ -33,25 +33,29 @@ class Reducer:
         for key, data in points.by_key.items():
             if not (operation := self._operation(key)):
                 continue
-            if (pairs := self._pairs.get(curve := (points.sub_run, key, points.shared))) is None:
-                kind = PairsByStep if points.shared else PairsInTurn
-                pairs = self._pairs[curve] = kind(self._ranks, partial(self._warn, key))
-            room = _limits.LATE_BYTES // (POINTS.itemsize * self._ranks * len(self._pairs))
-            self.size -= pairs.size
-            rows = pairs.add(rank, np.frombuffer(data, POINTS), min(_limits.LATE_POINTS, room + 1))
-            self.size += pairs.size
+            if (
+                pairing := self._pairings.get(curve := (points.sub_run, key, points.shared))
+            ) is None:
+                on_gap = partial(self._warn, key)
+                pairing = self._pairings[curve] = Pairing(self._ranks, points.shared, on_gap)
+            room = _limits.LATE_BYTES // (POINTS.itemsize * self._ranks * len(self._pairings))
+            self.size -= pairing.size()
+            rows = pairing.add(
+                rank, np.frombuffer(data, POINTS), min(_limits.LATE_POINTS, room + 1)
+            )
+            self.size += pairing.size()
             if len(rows):
                 combined[key] = _combine(rows, operation)
         while self.size > _limits.UNDELIVERED:
-            largest = max(self._pairs.values(), key=lambda pairs: pairs.size)
-            self.size -= largest.size
+            largest = max(self._pairings.values(), key=Pairing.size)
+            self.size -= largest.size()
             largest.give_up()
         return [Points(points.sub_run, SCALAR, combined, points.shared, True)] * bool(combined)
 
     def close(self) -> None:
         """Call this if the ranks have finished. After a failure they just differ at the end."""
-        for pairs in self._pairs.values():
-            pairs.give_up()
+        for pairing in self._pairings.values():
+            pairing.give_up()
         keys = list(self._operations)  # none if a resumed run had nothing left to do
         unused = [rule for rule in self._rules if not any(matches(key, rule) for key in keys)]
         if keys and unused:
