@@ -51,7 +51,7 @@ class Sender:
     def ride(self, checkpoint: str | None = None) -> list[Packed]:
         """Give the batches for a result, which may be that of a checkpoint."""
         batches: list[Packed] = []
-        self.recorder.send_with(
+        self.recorder.then(
             lambda: batches.extend(self._outbox.ride(checkpoint)), closing=checkpoint is not None
         )
         return batches
@@ -59,11 +59,8 @@ class Sender:
     def reach(self, checkpoint: str | int) -> None:
         """Send a checkpoint message that has no result to ride in."""
 
-        def send() -> None:
-            self._outbox.add([CheckpointReached(checkpoint)])
-            self._outbox.flush()
-
-        self.recorder.send_with(send, closing=True)
+        self.recorder.then(partial(self._outbox.add, [CheckpointReached(checkpoint)]), closing=True)
+        self.recorder.flush()
 
     def confirm(self, sender: str, position: int) -> None:
         """Take a receipt that has not come through the mailbox."""

@@ -74,7 +74,7 @@ class Recorder:
         self.home = home  # the path of the run's own folder, or its name
         self.reason = reason
         self.resumed = NOT_RESUMED
-        self._sent_at = time.monotonic()  # everything logged before this has left
+        self._taken_at = time.monotonic()  # the outlet has all from before, and sees to it
         self.trouble = Trouble()
         self.buffer = Buffer(exact=exact)
         self._sent_state: dict[str, Any] = {}
@@ -143,11 +143,6 @@ class Recorder:
                     f"points are still on their way after {patience:.0f} s. Training goes on.",
                 )
 
-    def send_with(self, job: Job, *, closing: bool) -> None:
-        """As `then`, for a job that sends everything, so that the live interval begins again."""
-        self._sent_at = time.monotonic()
-        self.then(job, closing=closing)
-
     def flush(self, *, closing: bool = False) -> None:
         if outlet := self._outlet:
             self.then(partial(self._flush, outlet), closing=closing)
@@ -184,7 +179,7 @@ class Recorder:
         return run
 
     def _pass_on(self, outlet: Outlet, closing: bool) -> None:
-        self._added = 0
+        self._added, self._taken_at = 0, time.monotonic()
         outlet.add(self.buffer.take(closing=closing, in_task=self.in_task))
         if closing:
             self._pass_state_on(outlet)
@@ -200,12 +195,10 @@ class Recorder:
     def _tick(self) -> None:
         if (outlet := self._outlet) is None:
             return
-        now = time.monotonic()
         size = max(self._added, self.buffer.scalar_bytes()) + outlet.poll()
         crowded = size > _limits.SEND_EARLY
         # Half of the interval is left for the rest of the way.
-        if crowded or now - self._sent_at >= (self.live_interval or math.inf) / 2:
-            self._sent_at = now
+        if crowded or time.monotonic() - self._taken_at >= (self.live_interval or math.inf) / 2:
             self._pass_on(outlet, closing=False)
             if crowded:  # `log` counts no bytes, so its next call is made to wait for room
                 self._added = math.inf
