@@ -310,6 +310,10 @@ def trials_of(results: Any) -> list[Any] | None:
     return getattr(getattr(results, "_experiment_analysis", results), "trials", None)
 
 
+def is_rllib_result(result: dict[str, Any]) -> bool:
+    return "timers" in result and ("env_runners" in result or "learners" in result)
+
+
 def is_train_result(result: Any) -> bool:
     return isinstance(result, getattr(sys.modules.get("ray.train.v2.api.result"), "Result", ()))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
+from .. import _limits, _ray_compat
 from .._events import summaries
 from .._folders import join
 from .._messages import SCALAR, Item, Points, pack_point
@@ -41,13 +41,15 @@ class Results:
         if (step := self._step(result, found)) is None:
             return []
         found += [(("config", name), value) for name, value in config.items()]
-        now = time.time()
+        # RLlib reports NaN for each metric that had no value in the iteration.
+        now, nan_is_no_value = time.time(), _ray_compat.is_rllib_result(result)
         scalars, others = dict[str, bytes](), list[Points]()
         for path, value in found:
             if type(value) is str:
                 continue
             if (number := value if type(value) is float else _to_number(value)) is not None:
-                scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
+                if number == number or not nan_is_no_value:
+                    scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
             elif isinstance(value, (list, tuple, range)) or getattr(value, "shape", None):
                 others += self._array(path, value, step, now)
         return [Points("", SCALAR, scalars), *others]

@@ -92,6 +92,13 @@ def test_a_reported_nan_is_stored_and_warned_of(tmp_path, warned):
     assert "'ray/tune/score' is nan at step 2" in warning
 
 
+def test_rllibs_nan_stands_for_no_value(tmp_path, warned):
+    results = [{"timers": {}, "learners": {"size": size}} for size in (5, math.nan)]
+    folder = feed(MultiStepLoggerCallback(), make_trials(tmp_path)[0], results)
+    assert curves(folder, results=True) == {"ray/tune/learners/size": [(1, 5)]}
+    assert warned() == []
+
+
 @pytest.mark.parametrize(("prefix", "tag"), [("tune/", "tune/score"), ("", "score")])
 def test_result_prefix_and_step_key(tmp_path, warned, prefix, tag):
     callback = MultiStepLoggerCallback(result_prefix=prefix, result_step_key="seen/samples")
