@@ -6,13 +6,24 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 from ray import tune
 
 import ray_multistep_logger
+import readers
 from helpers import line, wait_for
 from in_memory import Train, Tune
-from ray_multistep_logger import SummaryWriter, flush, log, log_series, read_scalars
+from ray_multistep_logger import (
+    SummaryWriter,
+    flush,
+    log,
+    log_histogram,
+    log_image,
+    log_series,
+    log_text,
+    read_scalars,
+)
 from ray_multistep_logger._delivery.receiver import Receiver
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._trouble import Trouble
@@ -72,6 +83,21 @@ def test_a_trial_that_returns_another_result_loses_nothing(tmp_path, network, wa
     run.end()
     assert stored_steps(run.folder) == list(range(50))
     assert warned() == []
+
+
+def test_other_kinds_ride_at_their_own_steps(tmp_path, network):
+    run = Tune(network, tmp_path)
+    run.start(Quiet)
+    log_histogram("weights", np.arange(10**6), 3)
+    log_image("sample", np.zeros((8, 6, 3)), 5)
+    log_text("note", "__init__", 7)
+    run.step()
+    run.kill()
+    run.end()
+    shown = readers.accumulate(run.folder)
+    assert [(h.step, h.histogram_value.num) for h in shown.Histograms("weights")] == [(3, 10**6)]
+    assert [(i.step, i.height, i.width) for i in shown.Images("sample")] == [(5, 8, 6)]
+    assert readers.texts(run.folder, "note") == [(7, "```\n__init__\n```")]
 
 
 def test_a_batch_that_is_too_late_for_its_result_comes_later(tmp_path, network, limits, warned):
@@ -255,6 +281,17 @@ def test_a_writer_in_a_task_tries_again(tmp_path, network, monkeypatch, retry):
     getattr(writer, retry)()
     run.end()
     assert curves(run.folder / "task_1") == {"a": [(1, 1)]}
+
+
+def test_a_writer_saved_in_a_trial_writes_to_its_log_dir_afterwards(tmp_path, network):
+    run = Tune(network, tmp_path)
+    run.start(Counting)
+    pickled = pickle.dumps(SummaryWriter(tmp_path / "logs"))
+    run.finish()
+    run.end()
+    with pickle.loads(pickled) as writer:
+        writer.add_scalar("a", 1, 1)
+    assert curves(tmp_path / "logs") == {"a": [(1, 1)]}
 
 
 @pytest.mark.parametrize(("release", "said"), [(None, "no ray_multi"), ("9.9", "release 9.9")])

@@ -6,9 +6,10 @@ import tracemalloc
 
 import pytest
 from ray import tune
+from ray.tune.trainable import wrap_function
 
 import readers
-from helpers import line, wait_for
+from helpers import checkpoint_at, line, wait_for
 from in_memory import Train, Tune
 from ray_multistep_logger import (
     aggregate,
@@ -158,6 +159,24 @@ def test_a_checkpoint_closes_a_window_and_a_result_does_not(network, tmp_path):
         run.kill()
     run.end()
     assert curves(run.folder) == {"a": [(1, 2), (3, 2)], "saves": [(0, 1), (1, 1)]}
+
+
+def test_only_a_checkpoint_closes_a_functions_window_though_pbt_saves_it(network, tmp_path):
+    def train(config):
+        aggregate("a", "sum", every=10)
+        for step in range(20):
+            log("a", 1, step)
+            saved = checkpoint_at(tmp_path, step, tune.Checkpoint) if step == 13 else None
+            tune.report({"score": 1}, checkpoint=saved)
+
+    run = Tune(network, tmp_path)
+    run.start(wrap_function(train))
+    for step in range(20):
+        run.step()
+        if step % 4 == 3:  # as PBT does at each interval
+            run.actor.save()
+    end(run)
+    assert curves(run.folder) == {"a": [(9, 10), (13, 4), (19, 6)]}
 
 
 @pytest.mark.parametrize("damage", [b"", b"00000000\n{}", None])

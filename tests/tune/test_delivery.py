@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import pickle
 import threading
 from pathlib import Path
 
@@ -463,14 +462,3 @@ def test_a_class_that_calls_its_own_methods_and_pickles_its_attributes(tmp_path)
     )
     assert [curves(f) for f in folders.values()] == [{"setup": line([0]), "a": line(range(3))}] * 3
     assert (tmp_path / "warnings").read_text() == ""
-
-
-def test_a_writer_saved_in_a_trial_writes_to_its_log_dir_afterwards(tmp_path):
-    def train(config):
-        (tmp_path / "model").write_bytes(pickle.dumps(SummaryWriter(tmp_path / "logs")))
-
-    run(train, tmp_path)
-    wait_for(lambda: not mailboxes())
-    with pickle.loads((tmp_path / "model").read_bytes()) as writer:
-        writer.add_scalar("a", 1, 1)
-    assert curves(tmp_path / "logs") == {"a": [(1, 1)]}

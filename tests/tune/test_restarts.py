@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import ray
 from ray import tune
 from ray.tune.schedulers import PopulationBasedTraining
 
@@ -19,6 +20,7 @@ from ray_multistep_logger import (
     log_series,
     read_scalars,
     set_step,
+    sub_run,
 )
 from readers import assert_all_readers_show, curves
 from tuning import run, staging_folder
@@ -202,3 +204,50 @@ def test_the_setup_of_an_actor_that_tune_never_uses_wipes_nothing(tmp_path):
     folders = run(Model, tmp_path, cases=[1, 2], stop={"training_iteration": 3}, reuse_actors=True)
     assert curves(folders[2]) == {"a": line(range(4))}
     assert (tmp_path / "warnings").read_text() == ""
+
+
+@pytest.mark.long
+def test_an_evaluator_from_setup_logs_for_its_own_attempt_only(tmp_path, warned, limits):
+    @ray.remote(num_cpus=0)
+    class Evaluator:
+        def __init__(self):
+            self.runs = []
+
+        def keep(self, evaluation):
+            self.runs.append(evaluation)
+
+        def evaluate(self):
+            for attempt, evaluation in enumerate(self.runs, 1):
+                with evaluation:
+                    log("accuracy", attempt)
+
+    class Model(tune.Trainable):
+        def setup(self, config):
+            ray.get(config["evaluator"].keep.remote(sub_run("evaluation")))
+
+        def step(self):
+            log("a", self.iteration)
+            ray.get(self.config["evaluator"].evaluate.remote())
+            if self.iteration == 2 and first_time(tmp_path / "failed"):
+                raise RuntimeError("on purpose")
+            return {}
+
+        def save_checkpoint(self, directory):
+            return {"saved": True}
+
+        def load_checkpoint(self, state):
+            pass
+
+    limits(RECEIPT_BYTES=0)  # so that each result is answered with a call to the trial's actor
+    folder = run(
+        Model,
+        tmp_path,
+        config={"evaluator": Evaluator.remote()},
+        stop={"training_iteration": 4},
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
+        max_failures=1,
+    )
+    assert curves(folder) == {"a": line(range(4))}
+    assert curves(folder / "evaluation") == {"accuracy": [(0, 1), (1, 1), (2, 2), (3, 2)]}
+    [warning] = warned()
+    assert "2 points were dropped: 2 came late" in warning

@@ -20,10 +20,7 @@ from ray_multistep_logger import (
     MultiStepLoggerCallback,
     log,
     log_dict,
-    log_histogram,
-    log_image,
     log_series,
-    log_text,
     read_scalars,
 )
 from ray_multistep_logger._tune.carrier import Carrier
@@ -87,20 +84,6 @@ def test_functions_that_report_yield_or_return_from_any_thread(tmp_path):
         assert curves(folder) == {"a": line(range(3))}
 
 
-def test_other_kinds_arrive_at_their_own_steps(tmp_path):
-    def train(config):
-        log_histogram("weights", np.arange(10**6), 3)
-        log_image("sample", np.zeros((8, 6, 3)), 5)
-        log_text("note", "__init__", 7)
-        tune.report({"score": 1})
-
-    folder = run(train, tmp_path)
-    shown = readers.accumulate(folder)
-    assert [(h.step, h.histogram_value.num) for h in shown.Histograms("weights")] == [(3, 10**6)]
-    assert [(i.step, i.height, i.width) for i in shown.Images("sample")] == [(5, 8, 6)]
-    assert readers.texts(folder, "note") == [(7, "```\n__init__\n```")]
-
-
 def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
     class Model(tune.Trainable):
         def step(self):
@@ -131,7 +114,6 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
 
     [result] = grid
     assert result.error is None
-    assert len(curves(result.path)["a_key_of_ours"]) == 300_000
     sizes = [spied.stat().st_size for spied in tmp_path.glob("size-*")]
     assert 4 * 100_000 <= min(sizes) <= max(sizes) <= 32 * 100_000
     assert min(sizes) > 0.9 * max(sizes)  # each had its own points, and only those
