@@ -1,7 +1,7 @@
 """Compares our side of each row with another commit's: `against.py COMMIT [GROUP...]`.
 
-Each commit runs its own benchmarks, since those use private names. The two take turns, group by
-group, in new processes, and each row's best round counts.
+Each commit runs its own benchmarks in a process of its own, since those use private names. The two
+take turns round by round, so that a noisy moment hits them alike.
 """
 
 import json
@@ -15,25 +15,46 @@ from measure import Row
 from run import GROUPS, check, show, show_header
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = int(os.environ.get("ROUNDS", 3))
 
-# It uses no more of a commit's `run.py` than `main`, and of its `measure.py` than `Row`.
+# Of a commit's benchmarks it needs only `run.main`, `measure.medians` and `measure.Row`.
 MEASURE = """
-import json, sys
-import measure, run
-rows, cells = [], measure.Row.cells
-measure.Row.cells = lambda row: rows.append(row) or cells(row)
-run.main([sys.argv[1]])
-open(sys.argv[2], "w").write(json.dumps(rows))
+import contextlib, json, os, sys
+import measure
+group, file, mine, theirs = *sys.argv[1:3], *map(int, sys.argv[3:])
+rows, cells, medians = [], measure.Row.cells, measure.medians
+
+def in_turn(first, *others, **options):
+    def after_theirs():
+        with contextlib.suppress(BrokenPipeError):  # the other has finished
+            os.write(theirs, b".")
+        os.read(mine, 1)
+        return first()
+
+    return medians(after_theirs, *others, **options)
+
+measure.medians, measure.Row.cells = in_turn, lambda row: rows.append(row) or cells(row)
+os.read(mine, 1)
+import run
+run.main([group])
+open(file, "w").write(json.dumps(rows))
 """
 
 
-def rows_of(tree, group, scratch):
-    file = Path(scratch, "rows.json")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([f"{tree}", f"{tree}/benchmarks"])}
-    command = [sys.executable, "-c", MEASURE, group, file]
-    subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr, check=True)
-    return {tuple(row[:2]): Row(*row) for row in json.loads(file.read_text())}
+def rows_of(trees, group, scratch):
+    """A byte in its pipe gives a process the turn, and so does the other's end."""
+    pipes, started = [os.pipe(), os.pipe()], []
+    os.write(pipes[0][1], b".")
+    for tree, (mine, _), (_, theirs) in zip(trees, pipes, pipes[::-1], strict=True):
+        file = Path(scratch, f"{len(started)}.json")
+        command = [sys.executable, "-c", MEASURE, group, file, str(mine), str(theirs)]
+        environment = os.environ | {"PYTHONPATH": f"{tree}{os.pathsep}{tree}/benchmarks"}
+        options = {"cwd": scratch, "env": environment, "pass_fds": (mine, theirs)}
+        started.append((subprocess.Popen(command, stdout=sys.stderr, **options), file))
+    for end in (*pipes[0], *pipes[1]):
+        os.close(end)
+    if any([process.wait() for process, _ in started]):  # noqa: C419 (wait for both)
+        sys.exit(f"the group {group} has failed")
+    return [{tuple(r[:2]): Row(*r) for r in json.loads(file.read_text())} for _, file in started]
 
 
 def main(commit, *groups):
@@ -43,11 +64,12 @@ def main(commit, *groups):
         subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
         show_header()
         for group in groups or GROUPS:
-            rounds = [[rows_of(t, group, scratch) for t in (ROOT, other)] for _ in range(ROUNDS)]
-            ours, theirs = zip(*rounds, strict=True)
-            for name in [name for name in ours[0] if name in theirs[0]]:
-                best = (min(rows[name].ours for rows in side) for side in (ours, theirs))
-                show(Row(name[0], commit, *best, ours[0][name].unit, None, 1.05).cells())
+            ours, theirs = rows_of([ROOT, other], group, scratch)
+            for name in [name for name in ours if name in theirs]:
+                row = ours[name]
+                show(
+                    Row(row.work, commit, row.ours, theirs[name].ours, row.unit, None, 1.05).cells()
+                )
 
 
 if __name__ == "__main__":
