@@ -13,7 +13,7 @@ from .._folders import join
 from .._messages import POINT, POINTS, RELATIVE, SCALAR, Points, Update
 from .._trouble import Trouble
 from .baselines import BaselineFilter
-from .marks import Curves, Mark, step_of
+from .marks import Curves, Mark, step_of, steps_of
 from .order import OrderedTail
 from .points import first_step, from_array, is_relative, to_array
 
@@ -58,6 +58,13 @@ class AttemptCurves:
             last = {key: items[-1].step for key, items in shown.items()}
         self.last.setdefault(sub_run, {}).update(last)
         return update, last
+
+    def forget(self) -> None:
+        """Keep only where shared curves end, so that a task that still logs hides nothing."""
+        self.last = steps_of({name: self.last.get(name, {}) for name in self.shared})
+        self._resumed, self._begun, self._tails = Mark(0, {}, {}), {}, {}
+        self._baselines = BaselineFilter(self.last, self._trouble)
+        self._baselines.undecided.clear()
 
     def _enter(
         self, update: Update, key: str, sender: str, *, shared: bool, may_repeat: bool = False

@@ -83,9 +83,12 @@ class Journal:
             self._cut_back()
 
     def forget(self) -> None:
-        """Let go of all that is known about the curves. Points that still come are written."""
-        self._earlier, self._relayed = {}, set()
-        self._begin(Mark(0, {}, {}), Mark(0, {}, {}), self.marks.streams)
+        """Let go of nearly all that is known. Points that still come are written."""
+        self._earlier.clear()
+        self._relayed.clear()
+        self._curves.forget()
+        streams = list(self.marks.streams)
+        self.marks: MarkBuilder = MarkBuilder(Mark(0, {}, {}), streams, self._stamp_and_store)
 
     def write(
         self, messages: list[Message], stream: str = "", sender: str = "", attempt: Any = _CURRENT

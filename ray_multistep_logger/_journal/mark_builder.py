@@ -24,6 +24,7 @@ class MarkBuilder:
         # Of checkpoints that some stream has still to reach, oldest first.
         self._parts: dict[str | int, dict[str, Mark]] = {}
         self._names: dict[str | int, str] = {}
+        self._stored: set[str | int] = set()  # as far as they were known
 
     def reached_by(self, checkpoint: str | int) -> set[str]:
         """Give nothing for a checkpoint whose mark is finished."""
@@ -46,8 +47,10 @@ class MarkBuilder:
 
     def store_unfinished(self) -> None:
         """Store the marks as far as they are known. Each is stored again once it is finished."""
-        for checkpoint in self._names:
+        newest = next(reversed(self._names), None)
+        for checkpoint in [c for c in self._names if c not in self._stored or c == newest]:
             self._build(checkpoint)
+        self._stored = set(self._names)
 
     def _finish_oldest(self) -> None:
         oldest = next(iter(self._parts))

@@ -41,6 +41,7 @@ class Experiment:
         self._joiner = TrialJoiner(self._receiver)
         self._all_trials: list[Any] = []
         self._runs: dict[str, TrialRun] = {}  # by folder
+        self._by_actor: dict[str | None, TrialRun] = {}  # the last that each has served
         self._unfinished: OrderedDict[str, Any] = OrderedDict()
         self._finished: deque[tuple[float, TrialRun]] = deque()  # each with when to release it
         self._turn = 0
@@ -65,6 +66,10 @@ class Experiment:
         if (saved := _ray_compat.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
             self._runs[saved.trial_folder].hand_on(saved.name)
         resume, interval = run.start(), self._options.live_interval
+        before = self._by_actor.get(run.actor, run)
+        if before is not run and before.actor == run.actor:
+            before.actor = None  # what that actor's `setup()` started no longer logs for it
+        self._by_actor[run.actor] = run
         self._unfinished[trial.trial_id] = trial
         address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval)
         self._joiner.join(trial, address, resume)
@@ -82,6 +87,7 @@ class Experiment:
         self._write_results()
         run = self._run(trial)
         if not run.starts and failed:  # it failed in `setup()`
+            self._receiver.drain()
             run.start()
         elif not self._unfinished.pop(trial.trial_id, None):
             return
@@ -112,6 +118,8 @@ class Experiment:
     def close(self) -> None:
         self._write_results()
         self._receiver.close()
+        for run in self._runs.values():
+            run.write_waiting()
         self._joiner.poll()
         self._outputs.close()
 
@@ -147,8 +155,9 @@ class Experiment:
     def _write_results(self) -> None:
         while self._unwritten:
             run, batches, points = self._unwritten.popleft()
-            if run.journal.marks.is_waiting():  # a lineage needs the mark ahead of this result
-                self._receiver.drain()
+            if run.has_just_saved and run.journal.marks.is_waiting():
+                self._receiver.drain()  # a lineage needs the mark ahead of this result
+            run.has_just_saved = False
             senders = [origin.sender for origin in map(self._receiver.receive, batches) if origin]
             run.add_result(points)
             run.unconfirmed += sum(_limits.OVERHEAD + len(packed[-1]) for packed in batches)

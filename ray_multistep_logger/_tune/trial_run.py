@@ -27,6 +27,7 @@ class TrialRun:
         self.starts = 0
         self.is_starting = True  # Tune has not started it yet, or is doing so now
         self.started_in = -1  # the turn of Tune's loop
+        self.has_just_saved = False  # no result has come since its last checkpoint
         self.unconfirmed = 0  # bytes in results, since the last receipt that went to the actor
         self._outputs = outputs
         self._options = options
@@ -40,7 +41,7 @@ class TrialRun:
         self._results = Results(options.result_prefix, options.result_step_key, trouble)
         self._noted: tuple[Any, int] = (None, -1)  # the last PBT exploit's checkpoint and step
         self._checkpoint = ""  # the attempt's latest
-        self._actor: str | None = None  # that Tune last started the trial on
+        self.actor: str | None = None  # that Tune last started the trial on
         self._resumed = False
         self._begun_in_setup = False  # the attempt has begun, and Tune has yet to start it
         self._waiting: list[tuple[Origin, list[Message]]] = []  # from tasks of a `setup()`
@@ -49,7 +50,7 @@ class TrialRun:
         saved = _ray_compat.latest_checkpoint(self.trial)
         mark = self._begin(saved) if saved or not self._begun_in_setup else None
         self.starts, self.is_starting = self.starts + 1, False
-        self._actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
+        self.actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
         self._checkpoint, self._begun_in_setup = "", False
         self._config.read()
         self._run.configure(self._config.values)
@@ -61,10 +62,19 @@ class TrialRun:
             self._write_row(hparams.START, hparams.start(self._config.row()))
         if saved and saved.trial_folder != self._folder:
             self._note_exploit(saved.metrics)
-        waiting, self._waiting = self._waiting, []
-        for origin, messages in waiting:
-            self._write(origin, messages)
+        if saved:  # `setup()` has repeated itself, and so have its tasks
+            self._waiting.clear()
+        self.write_waiting()
         return mark.for_senders() if mark else None
+
+    def write_waiting(self) -> None:
+        """A trial that Tune has never started has no actor to tell its tasks from others by."""
+        for origin, messages in self._waiting:
+            is_ours = not (self.actor or _ray_compat.latest_checkpoint(self.trial))
+            self._write(
+                origin._replace(attempt=self.journal.attempt) if is_ours else origin, messages
+            )
+        self._waiting.clear()
 
     def to_points(self, result: dict[str, Any]) -> list[Points]:
         return self._results.points(result, self._config.changing)
@@ -75,7 +85,7 @@ class TrialRun:
     def add_checkpoint(self, name: str) -> None:
         if name == self._checkpoint:  # PBT asks a function for its last one again
             return
-        self._checkpoint = name
+        self._checkpoint, self.has_just_saved = name, True
         self.journal.marks.reach(_RESULTS, name, name)
         if (kept := _ray_compat.kept_checkpoints(self.trial)) is not None:
             # Tune has not counted this one yet, so the one before stays a little longer.
@@ -99,9 +109,9 @@ class TrialRun:
             self._write(origin._replace(attempt=self.journal.attempt), messages)
         elif origin.in_setup:
             # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
-            if origin.attempt == self._actor and not self._resumed:
+            if origin.attempt == self.actor and not self._resumed:
                 self._write(origin, messages)
-        elif is_coming and isinstance(origin.attempt, str) and origin.attempt != self._actor:
+        elif is_coming and isinstance(origin.attempt, str) and origin.attempt != self.actor:
             self._waiting.append((origin, messages))
         else:
             self._write(origin, messages)
@@ -126,7 +136,9 @@ class TrialRun:
         return mark
 
     def _write(self, origin: Origin, messages: list[Message]) -> None:
-        attempt = self.journal.attempt if origin.attempt == self._actor else origin.attempt
+        attempt = (
+            self.journal.attempt if self.actor and origin.attempt == self.actor else origin.attempt
+        )
         # A trial's own HParams row is ours, whatever its framework would put there.
         for update in self.journal.write(without_row(messages), _WORKER, origin.sender, attempt):
             if not update.sub_run:

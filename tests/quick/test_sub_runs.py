@@ -321,3 +321,70 @@ def test_reduce_pairs_what_each_ranks_tasks_count(network, tmp_path, warned):
     run.end()
     assert curves(run.folder / "all_ranks/s") == {"a": line(range(12), lambda _: 2)}
     assert warned() == []
+
+
+def test_a_task_that_logs_long_after_its_trial_hides_nothing(run, limits, warned):
+    limits(RELEASE_AFTER=0)
+    pickled = pickle.dumps(sub_run("s"))
+    with in_a_task(pickled):
+        log_series("a", [0, 1, 2])
+    run.finish()
+    run.poll()
+    for value, step in [(3, None), (-1, 1)]:
+        with in_a_task(pickled):
+            log("a", value, step)
+    run.end()
+    assert curves(run.folder / "s") == {"a": line(range(4))}
+    [warning] = warned()
+    assert "1 came to a sub-run too late" in warning
+
+
+class WithBaseline(Model):
+    def setup(self, config):
+        log("own", 0)
+        self.for_tasks = pickle.dumps(sub_run("s"))
+        with in_a_task(self.for_tasks):
+            log_series("a", [0, 1])
+        if config.get("raises"):
+            raise RuntimeError("on purpose")
+
+
+def test_what_the_tasks_of_setup_log_before_a_restore_is_dropped(network, tmp_path, warned):
+    run = Tune(network, tmp_path)
+    for value in (2, 3):
+        run.start(WithBaseline)
+        with in_a_task(run.actor.for_tasks):
+            log("a", value)
+        run.step()
+        run.save()
+        run.kill()
+    run.end()
+    assert curves(run.folder / "s") == {"a": line(range(4))}
+    assert warned() == []
+
+
+@pytest.mark.parametrize("tune_hears_of_it", [False, True])
+def test_a_setup_that_raises_keeps_its_points_and_its_tasks(network, tmp_path, tune_hears_of_it):
+    run = Tune(network, tmp_path, config={"raises": True})
+    with pytest.raises(RuntimeError, match="on purpose"):
+        run.start(WithBaseline)
+    run.kill()
+    if tune_hears_of_it:
+        run.trial.status = run.trial.ERROR
+        run.callback.log_trial_end(run.trial, failed=True)
+    run.end()
+    assert curves(run.folder) == {"own": line([0])}
+    assert curves(run.folder / "s") == {"a": line([0, 1])}
+
+
+def test_the_tasks_of_setup_stop_logging_when_the_actor_moves_on(network, tmp_path, warned):
+    run = Tune(network, tmp_path, trials=2)
+    first, second = run.trials
+    run.start(WithBaseline)
+    second.temporary_state.ray_actor, first.status = first.temporary_state.ray_actor, "TERMINATED"
+    run.callback.log_trial_start(second)
+    with in_a_task(run.actor.for_tasks):
+        log("a", -1)
+    run.end()
+    assert curves(run.folder / "s") == {"a": line([0, 1])}
+    assert "1 came late" in warned()[-1]
