@@ -81,24 +81,26 @@ class EventFiles:
 
 def _encode(updates: list[Update]) -> Iterator[tuple[Records, int]]:
     """Give one folder's records, each lot with its number of points."""
-    firsts = [{key: u.new[key] for key in u.firsts if key not in u.redraws} for u in updates]
-    heads = [h for u, f in zip(updates, firsts, strict=True) if f for h in _heads(u.kind, f)]
+    heads = [head for u in updates if u.firsts for head in _heads(u.kind, _firsts(u))]
     if heads:  # only a store's thread may ask whether the folder has earlier files
         yield Records(_rewind_block(heads), whole=True, if_history=True), 0
         yield Records(b"".join(heads), if_history=False), len(heads)
-    for (_, kind, new, redraws, _), first in zip(updates, firsts, strict=True):
+    for update in updates:
+        _, kind, new, redraws, firsts = update
         if redraws:
             yield Records(_rewind_block(_heads(kind, redraws)), whole=True), len(redraws)
-        if first or redraws:
+        if firsts or redraws:
             rest = slice(POINT.size if kind == SCALAR else 1, None)
-            new = new | {key: points[rest] for key, points in (first | redraws).items()}
+            new = new | {key: points[rest] for key, points in (_firsts(update) | redraws).items()}
         if kind == SCALAR:
-            yield from (
-                (Records(records), count)
-                for records, count in scalars.encode(list(new), list(new.values()))
-            )
+            for records, count in scalars.encode(list(new), list(new.values())):
+                yield Records(records), count
         else:
             yield from (_encode_item(kind, item) for items in new.values() for item in items)
+
+
+def _firsts(update: Update) -> dict[str, Any]:
+    return {key: update.new[key] for key in update.firsts if key not in update.redraws}
 
 
 def _heads(kind: str, by_key: dict[str, Any]) -> list[bytes]:

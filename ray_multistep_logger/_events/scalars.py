@@ -31,7 +31,8 @@ _VARINT_LIMITS = np.array([1 << 7 * width for width in range(10)], np.uint64)
 def encode(keys: list[str], curves: list[bytes]) -> Iterator[tuple[bytes, int]]:
     """Give the records of each key's packed points, in order, as chunks with their counts."""
     if (total := sum(map(len, curves)) // POINT.size) < _BULK_FROM:
-        yield from [(encode_few(zip(keys, curves, strict=True)), total)] * bool(total)
+        if total:
+            yield encode_few(zip(keys, curves, strict=True)), total
         return
     counts = np.fromiter(map(len, curves), int) // POINT.size
     alone = counts >= _ALONE_FROM
@@ -39,7 +40,7 @@ def encode(keys: list[str], curves: list[bytes]) -> Iterator[tuple[bytes, int]]:
     for start, end in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(keys)]):
         points = np.frombuffer(b"".join(curves[start:end]), POINTS)
         if alone[start]:
-            for chunk in np.split(points, range(_CHUNK, len(points), _CHUNK)):
+            for chunk in (points[at : at + _CHUNK] for at in range(0, len(points), _CHUNK)):
                 yield _encode_bulk(keys[start], chunk), len(chunk)
         elif len(points) < _BULK_FROM:
             yield from encode(keys[start:end], curves[start:end])
@@ -79,7 +80,16 @@ def _encode_bulk(key: str, points: NDArray[Any]) -> bytes:
     narrowest, widest = np.searchsorted(_VARINT_LIMITS, bounds, "right")
     if narrowest == widest:
         return _encode_rows(key, points, steps, int(widest))
-    return _encode_mixed([key], len(points), points)
+    widths = np.searchsorted(_VARINT_LIMITS, steps, "right")
+    cuts = [0, *(np.flatnonzero(np.diff(widths)) + 1), len(points)]
+    if len(cuts) > 4:  # steps that jump back and forth
+        return _encode_mixed([key], len(points), points)
+    return b"".join(
+        _encode_rows(key, points[a:b], steps[a:b], int(widths[a]))
+        if b - a >= _BULK_FROM
+        else encode_few([(key, points[a:b].tobytes())])
+        for a, b in pairwise(cuts)
+    )
 
 
 @lru_cache(maxsize=1 << 15)
@@ -111,7 +121,7 @@ def _encode_rows(key: str, points: NDArray[Any], steps: NDArray[np.uint64], widt
         low_bits = (steps >> np.uint64(7 * index)).astype(np.uint8)
         column(10 + index, "u1")[:] = low_bits | 0x80 if index < width - 1 else low_bits
 
-    crc = column(size, "<u4").copy()
+    crc = np.full(len(points), UINT32.unpack(template[-FOOTER_SIZE:])[0], np.uint32)
     for offset in (*range(1, 9), *range(10, 10 + width), *range(value_at, size)):
         crc ^= _crc_table(size - 1 - offset).take(column(offset, "u1"), mode="clip")
     column(size, "<u4")[:] = mask(crc)

@@ -98,7 +98,8 @@ class Journal:
             self._trouble.lose(count_points(messages), _REPLACED)
             return []
         self._cut_back()
-        part, updates, emitted = self.marks.streams[stream], list[Update](), 0
+        part, emitted = self.marks.streams[stream], 0
+        updates: list[Update] = []
         for message in messages:
             match message:
                 case Points():

@@ -58,11 +58,13 @@ class SubRunBuffer:
 
     def take(self, tracks: list[Track], *, closing: bool, in_task: bool) -> list[Message]:
         """Empty the items and those tracks. `closing` ends their open windows."""
-        raw, folded = {track.key: track.cut() for track in tracks if track}, dict[str, bytes]()
+        raw = {track.key: track.cut() for track in tracks if track}
+        folded: dict[str, bytes] = {}
         for window in [track.window for track in tracks if track.window is not None]:
             for key, data in window.take(closing).items():
                 folded[key] = folded.get(key, b"") + data
-        items, by_kind = self.items[:], dict[str, dict[str, Any]]()
+        by_kind: dict[str, dict[str, Any]] = {}
+        items = self.items[:]
         del self.items[: len(items)]
         for key, kind, item in items:
             by_kind.setdefault(kind, {}).setdefault(key, []).append(item)

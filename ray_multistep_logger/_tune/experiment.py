@@ -139,10 +139,9 @@ class Experiment:
         return outputs
 
     def _run(self, trial: Any) -> TrialRun:
-        if _ray_compat.folder_of(trial) not in self._runs:
-            run = TrialRun(trial, self._outputs, self._options, self._trouble)
-            self._runs[_ray_compat.folder_of(trial)] = run
-        return self._runs[_ray_compat.folder_of(trial)]
+        if (folder := _ray_compat.folder_of(trial)) not in self._runs:
+            self._runs[folder] = TrialRun(trial, self._outputs, self._options, self._trouble)
+        return self._runs[folder]
 
     def _find(self, folder: str) -> Write | None:
         run = self._runs.get(folder)
@@ -158,9 +157,12 @@ class Experiment:
             if run.has_just_saved and run.journal.marks.is_waiting():
                 self._receiver.drain()  # a lineage needs the mark ahead of this result
             run.has_just_saved = False
-            senders = [origin.sender for origin in map(self._receiver.receive, batches) if origin]
+            for packed in batches:
+                self._receive_from_result(run, packed)
             run.add_result(points)
-            run.unconfirmed += sum(_limits.OVERHEAD + len(packed[-1]) for packed in batches)
-            if senders and run.unconfirmed >= _limits.RECEIPT_BYTES:
-                run.unconfirmed, position = 0, self._receiver.positions[senders[-1]]
-                _ray_compat.call_in_actor(run.trial, confirm, senders[-1], position)
+
+    def _receive_from_result(self, run: TrialRun, packed: Packed) -> None:
+        run.unconfirmed += _limits.OVERHEAD + len(packed[-1])
+        if (origin := self._receiver.receive(packed)) and run.unconfirmed >= _limits.RECEIPT_BYTES:
+            run.unconfirmed, position = 0, self._receiver.positions[origin.sender]
+            _ray_compat.call_in_actor(run.trial, confirm, origin.sender, position)

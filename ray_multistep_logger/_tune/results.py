@@ -43,7 +43,8 @@ class Results:
         found += [(("config", name), value) for name, value in config.items()]
         # RLlib reports NaN for each metric that had no value in the iteration.
         now, nan_is_no_value = time.time(), _ray_compat.is_rllib_result(result)
-        scalars, others = dict[str, bytes](), list[Points]()
+        scalars: dict[str, bytes] = {}
+        others: list[Points] = []
         for path, value in found:
             if type(value) is str:
                 continue
