@@ -35,7 +35,7 @@ def encode(keys: list[str], curves: list[bytes]) -> Iterator[tuple[bytes, int]]:
             yield encode_few(zip(keys, curves, strict=True)), total
         return
     counts = np.fromiter(map(len, curves), int) // POINT.size
-    alone = counts >= _ALONE_FROM
+    alone = counts >= (_ALONE_FROM if len(keys) > 1 else _BULK_FROM)
     ends = alone[:-1] | alone[1:] | (np.diff(counts.cumsum() // _CHUNK) > 0)
     for start, end in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(keys)]):
         points = np.frombuffer(b"".join(curves[start:end]), POINTS)
