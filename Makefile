@@ -35,7 +35,7 @@ test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/pytest -m "not release" tests/quick tests/tune tests/train \
 		--numprocesses 2 --dist worksteal
 
-test-release: .venv/.dev
+test-release: .venv/.dev .venv/.azurite
 	.venv/bin/pytest -m "release or long" --numprocesses 2 --dist worksteal
 
 # Dependency groups need pip 25.1.
@@ -49,6 +49,11 @@ test-release: .venv/.dev
 
 .venv/.dev: pyproject.toml | .venv/bin/pip
 	.venv/bin/$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	touch $@
+
+# Microsoft's emulator of Azure's storage needs Node.js.
+.venv/.azurite: | .venv/bin/pip
+	npm install --silent --prefix .venv --no-save --no-audit --no-fund azurite@3
 	touch $@
 
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip

@@ -185,7 +185,7 @@ def finding_a_mark(points):
 
 
 def storage_rows():
-    store = Unreliable(objects=True, delay=0.1)
+    store = Unreliable("objects", delay=0.1)
     with tempfile.TemporaryDirectory() as folder:
         outputs = Outputs(store.at(folder), Trouble())
         journal = outputs.open(RUN).journal
@@ -199,7 +199,7 @@ def storage_rows():
         assert len(read_scalars(folder)) == 45 * 150
     yield Row("Closing 150 runs, 0.1 s a request", "the limit", took, 10, "s", None, 1)
 
-    for name, store in [("a disk", Unreliable()), ("an object store", Unreliable(objects=True))]:
+    for name, store in [("a disk", Unreliable()), ("an object store", Unreliable("objects"))]:
         with tempfile.TemporaryDirectory() as folder:
             outputs = Outputs(store.at(folder), Trouble())
             journal, array = outputs.open(RUN).journal, np.zeros(10_000, POINTS)

@@ -146,7 +146,13 @@ REMOTE_THREADS = 32
 """Writes at one time. Requests mostly wait, and a few hung folders must not stop the others."""
 
 REWRITE_BYTES = 1 << 20
-"""An object up to this size is put again with more in it. After that, a new one is begun."""
+"""An object or a draft up to this size is put again with more in it. Then a new one is begun."""
+
+DRAFT_GROWTH = 2.0
+"""How much longer each event file stays a draft than the one before. A day then has 300 files."""
+
+PROBE_TRIES = 3
+"""Appends to a scratch file that must fail before we believe that a store refuses them all."""
 
 UPLOAD_EVERY = 30.0
 """Each upload is a request that is paid for."""

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 
 from helpers import wait_for
+from ray_multistep_logger._storage.location import Location
+from stores import AZURE_KEY, download, open_store
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -25,8 +27,7 @@ class _Server:
         self._log = tempfile.NamedTemporaryFile()
         self.process = subprocess.Popen(self.command, stdout=self._log, stderr=self._log)
         try:
-            log = Path(self._log.name)
-            self.url = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()))[0]
+            self.url = wait_for(self._address)
         except BaseException:
             self.__exit__()
             raise
@@ -39,6 +40,15 @@ class _Server:
         self.process.kill()
         self.process.wait()
         self._log.close()
+
+    def _address(self):
+        found = re.search(r"http://127\.0\.0\.1:\d+", Path(self._log.name).read_text())
+        return found and found[0]
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 class Bucket(_Server):
@@ -55,15 +65,39 @@ class Bucket(_Server):
         return f"s3://made-up:made-up@bucket/{path}?{options}"
 
     def download(self, path, folder):
-        from pyarrow import fs
+        return download(Location.parse(self.uri(path)), folder)
 
-        filesystem, source = fs.FileSystem.from_uri(self.uri(path))
-        for info in filesystem.get_file_info(fs.FileSelector(source, recursive=True)):
-            if info.is_file:
-                target = Path(folder, info.path.removeprefix(source + "/"))
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(filesystem.open_input_stream(info.path).read())
-        return Path(folder)
+
+class Azurite(_Server):
+    """`make test-release` installs it."""
+
+    command = (
+        *("env", f"AZURITE_ACCOUNTS=account:{AZURE_KEY}"),
+        Path(sys.prefix, "node_modules/.bin/azurite-blob"),
+        *("--blobHost=127.0.0.1", "--blobPort=0", "--inMemoryPersistence"),
+        *("--disableTelemetry", "--skipApiVersionCheck"),
+    )
+
+    def __enter__(self):
+        super().__enter__()
+        open_store("azure", self.url).remote.create_dir("container")
+        return self
+
+
+class GoogleBucket(_Server):
+    def __init__(self):
+        self.port = _free_port()
+        self.command = (
+            *(Path(sys.prefix, "bin/gcp-storage-emulator"), "start", "--in-memory"),
+            *("--host=127.0.0.1", f"--port={self.port}", "--default-bucket=bucket"),
+        )
+
+    def uri(self, path):
+        return f"gs://anonymous@bucket/{path}?endpoint_override=127.0.0.1:{self.port}&scheme=http"
+
+    def _address(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return f"http://127.0.0.1:{self.port}"
 
 
 class TensorBoard(_Server):
@@ -87,8 +121,7 @@ class MLflowServer(_Server):
     """It can be entered again, on the same port."""
 
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = _free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.command = (
             *("env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", sys.executable, "-m", "mlflow"),

@@ -17,7 +17,7 @@ from .._events.records import event_record, note_record, record, version_record
 from .._folders import join
 from .._messages import EVENT, FILE, POINT, PROJECTOR, SCALAR, STEP, Item, Update
 from .._storage.location import Location
-from .._storage.store import Lane, Store
+from .._storage.store import FINISH, Lane, Store
 from .interface import NOTE
 
 _HIGHEST_STEP = 2**63 - 1
@@ -28,6 +28,7 @@ class EventFiles:
 
     def __init__(self, places: list[tuple[Store, Location]]) -> None:
         self._places = places
+        self.store, self.location = places[0]
         self.dropped: dict[str, tuple[int, int]] = {}  # each curve's first and last dropped step
         self._file_lanes = [Lane(root) for _, root in places]
         self._told: object = None
@@ -51,6 +52,12 @@ class EventFiles:
             if has_dropped:
                 self._note_dropped(group)
 
+    def finish(self) -> None:
+        """Leave nothing in drafts at the next sync: a restore would not open these folders."""
+        for lanes in self._lanes.values():
+            for store, lane in lanes:
+                store.put(lane, FINISH, 0)
+
     def has_new_holes(self) -> bool:
         """Call it after a sync. Tell if storage lacks points, and this has not said so yet."""
         behind = any(lanes[0][1].waiting for lanes in self._lanes.values())
@@ -61,7 +68,7 @@ class EventFiles:
         for (store, root), lane in zip(self._places, self._file_lanes, strict=True):
             for path, [item] in update.new.items():
                 file = root.child(update.sub_run).child(path)
-                put = file.put if update.kind == FILE else partial(_add_to, file)
+                put = file.put if update.kind == FILE else partial(_add_to, store, file)
                 store.put(lane, partial(put, item.data), len(item.data), 1)
 
     def _note_dropped(self, updates: list[Update]) -> None:
@@ -75,7 +82,7 @@ class EventFiles:
         lanes = self._lanes[sub_run] = []
         for store, root in self._places:
             location = root.child(sub_run)
-            lanes.append((store, Lane(location, Folder(location, store.trouble).write)))
+            lanes.append((store, Lane(location, Folder(location, store).write)))
         return lanes
 
 
@@ -87,6 +94,8 @@ def _encode(updates: list[Update]) -> Iterator[tuple[Records, int]]:
         yield Records(b"".join(heads), if_history=False), len(heads)
     for update in updates:
         _, kind, new, redraws, firsts = update
+        if not (new or redraws):  # opening the folder recovers its drafts
+            yield Records(b""), 0
         if redraws:
             yield Records(_rewind_block(_heads(kind, redraws)), whole=True), len(redraws)
         if firsts or redraws:
@@ -118,9 +127,11 @@ def _encode_item(kind: str, item: Item) -> tuple[Records, int]:
     return Records(record(item.data) if kind == EVENT else event_record(*item)), 1
 
 
-def _add_to(file: Location, text: bytes) -> None:
+def _add_to(store: Store, file: Location, text: bytes) -> None:
+    """The projector reads one file by its name, so a store that cannot append must rewrite it."""
     if text not in (earlier := file.read()):
-        file.append(text) if earlier and file.remote is None else file.put(earlier + text)
+        appends = earlier and store.can_append(file.parent())
+        file.append(text) if appends else file.put(earlier, text)
 
 
 def _rewind_block(records: list[bytes]) -> bytes:

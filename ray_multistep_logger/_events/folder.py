@@ -6,12 +6,12 @@ Every method here waits for storage, and so runs in a store's thread.
 import re
 import time
 import uuid
-from contextlib import suppress
 from typing import NamedTuple
 
 from .. import _limits
 from .._storage.location import Location
-from .._trouble import Trouble
+from .._storage.store import FINISH, Store
+from . import drafts
 from .records import version_record, whole_records
 
 SUFFIX = ".multistep"
@@ -25,78 +25,115 @@ class Records(NamedTuple):
 
 
 class Folder:
-    def __init__(self, location: Location, trouble: Trouble) -> None:
+    """A file's first write makes it. How later ones add to it depends on the store."""
+
+    def __init__(self, location: Location, store: Store) -> None:
         self._location = location
-        self._trouble = trouble
-        self._appends = not location.is_object_store()
-        self._has_history: bool | None = None
+        self._store = store
+        self._is_listed = False
+        self._has_history = True  # until a listing before our first write says otherwise
         self._stamp = 0
-        self._file: Location | None = None
+        self._file: Location | None = None  # the one that the next records belong in
         self._opening = b""  # its first record
         self._size = 0  # of that file, after the last write that succeeded
         self._left: list[Records] | None = None  # of the write under way
+        self._files = 0  # that we have finished
+        self._finish_at = 0.0  # until then, the file is a draft
 
-    def write(self, parts: list[Records]) -> None:
-        """After a failure, call it again with the same parts."""
-        if self._has_history is None:
+    def write(self, parts: list[Records | None]) -> float | None:
+        """After a failure, call it again with the same parts. Give the time left for a draft."""
+        if not self._is_listed:
             self._look_at_earlier_files()
         is_retry = self._left is not None
         if self._left is None:
-            self._left = [part for part in parts if part.if_history in (None, self._has_history)]
-        if self._appends:
-            try:
-                self._append(self._left)
-            except NotImplementedError:
-                self._appends = False
-        if not self._appends:
-            self._replace(self._left, is_retry)
+            self._left = [p for p in parts if p and p.if_history in (None, self._has_history)]
+        finish_in = None
+        if self._left and self._location.replaces_whole():
+            self._rewrite(self._left, is_retry)
+        elif self._left and (not self._files or self._store.can_append(self._location)):
+            self._append(self._left, is_retry)
+        elif self._left or (self._finish_at and self._file):
+            finish_in = self._draft(self._left, is_retry, finish=FINISH in parts)
         self._left = None
+        return finish_in
 
     def _look_at_earlier_files(self) -> None:
-        self._has_history = True  # if it cannot be listed, it may still be written to
-        with suppress(OSError):
-            names = [name for name in self._location.names() if "tfevents" in name]
-            self._has_history = bool(names)
-            self._stamp = max((int(m[1]) for m in map(_STAMP.match, names) if m), default=0)
+        try:
+            names = self._location.names()
+        except OSError:  # it may still be written to
+            return
+        own = self._file and self._file.name()
+        drafts.recover(self._location, [n for n in names if drafts.event_file_name(n) != own])
+        names = [drafts.event_file_name(name) or name for name in names]
+        self._has_history = bool(self._stamp) or any("tfevents" in name for name in names)
+        self._stamp = max([self._stamp, *(int(m[1]) for m in map(_STAMP.match, names) if m)])
+        self._is_listed = True
 
-    def _append(self, parts: list[Records]) -> None:
-        if self._file and (found := self._file.size()) != self._size:
+    def _append(self, parts: list[Records], is_retry: bool) -> None:
+        if self._file:
+            found = self._file.size()
             if found < self._size:
                 self._warn_removed()
-            else:  # the last try was torn
+            elif found > self._size:  # the last try was torn
                 opening = 0 if self._size else len(self._opening)
                 parts = self._left = _after(parts, max(0, found - self._size - opening))
-            self._file = None
-        if parts:
+            # A file that has refused an append may be full, as Azure's are after 50,000.
+            if found != self._size or (is_retry and found):
+                self._file, self._size = None, 0
+        if data := [part.data for part in parts]:
             file = self._file or self._begin_file()
-            if not self._size:
-                file.make_parent()
-            data = [b"" if self._size else self._opening, *(part.data for part in parts)]
-            file.append(*data)
-            self._size += sum(map(len, data))
+            file.append(*data) if self._size else file.put(self._opening, *data)
+            self._size = (self._size or len(self._opening)) + sum(map(len, data))
+            self._files = 1
 
-    def _replace(self, parts: list[Records], is_retry: bool) -> None:
+    def _rewrite(self, parts: list[Records], is_retry: bool) -> None:
         """Put the last file again, longer. A retry keeps its name, so that nothing is doubled."""
         if self._size > _limits.REWRITE_BYTES and not is_retry:
             self._file = None
-        earlier = self._file.read()[: self._size] if self._file and self._size else b""
-        if self._file and len(earlier) < self._size:
-            self._warn_removed()
-            self._file, earlier = None, b""
-        file = self._file or self._begin_file()
-        data = b"".join([earlier or self._opening, *(part.data for part in parts)])
+        file, data = self._extended(self._file, parts)
         file.put(data)
         self._size = len(data)
+
+    def _draft(self, parts: list[Records], is_retry: bool, *, finish: bool) -> float | None:
+        if not self._finish_at:  # the first file was written whole
+            self._end_file()
+        earlier = [drafts.draft_of(self._file, self._size)] if self._file and self._size else []
+        file, data = self._extended(next(iter(earlier), None), parts)
+        draft, finish_in = drafts.draft_of(file, len(data)), self._finish_at - time.monotonic()
+        # A failed try may have torn the event file, or the draft.
+        if finish or is_retry or finish_in <= 0 or len(data) > _limits.REWRITE_BYTES:
+            file.put(data)
+            self._end_file()
+        else:
+            draft.put(data)
+            self._size = len(data)
+        for spent in earlier + [draft] * is_retry:
+            spent.discard()
+        return finish_in if self._file else None
+
+    def _extended(self, source: Location | None, parts: list[Records]) -> tuple[Location, bytes]:
+        """Give the file, and all its bytes with the parts. `source` has the earlier ones."""
+        earlier = source.read()[: self._size] if source and self._size else b""
+        if self._file and len(earlier) < self._size:
+            if self._file.size() < self._size:  # or else another writer has recovered our draft
+                self._warn_removed()
+            self._file, earlier = None, b""
+        file = self._file or self._begin_file()
+        return file, b"".join([earlier or self._opening, *(part.data for part in parts)])
 
     def _begin_file(self) -> Location:
         """Readers go by name, so a new file must sort last even if the clock has gone back."""
         self._stamp = max(int(time.time()), self._stamp + 1)
-        name = f"events.out.tfevents.{self._stamp:010d}.{uuid.uuid4().hex[:12]}{SUFFIX}"
+        name = f"{drafts.PREFIX}{self._stamp:010d}.{uuid.uuid4().hex[:12]}{SUFFIX}"
         self._file, self._opening, self._size = self._location.child(name), version_record(2), 0
         return self._file
 
+    def _end_file(self) -> None:
+        self._file, self._size, self._files = None, 0, self._files + 1
+        self._finish_at = time.monotonic() + self._files * _limits.DRAFT_GROWTH
+
     def _warn_removed(self) -> None:
-        self._trouble.warn_once(
+        self._store.trouble.warn_once(
             "removed",
             f"the event file in {self._location.path} was removed, with the points in it. "
             "Later points go to a new one.",

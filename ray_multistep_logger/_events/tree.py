@@ -4,10 +4,12 @@ import os
 import posixpath
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from .. import _limits
 from .._folders import join
 from .._storage.location import Location
+from .drafts import event_file_name
 from .reader import Scalars
 
 
@@ -15,19 +17,30 @@ def event_files(root: Location) -> dict[str, list[Location]]:
     """Give each folder's event files in name order, as TensorBoard reads them."""
     if root.filesystem().get_file_info(root.path).is_file:
         return {"": [root]}
-    folders: dict[str, list[Location]] = {}
-    for path in sorted(_walk_here(root.path) if root.remote is None else _walk_remote(root)):
+    folders: dict[str, dict[str, list[Location]]] = {}
+    for path in _walk_here(root.path) if root.remote is None else _walk_remote(root):
         folder, name = posixpath.split(path)
-        if "tfevents" in name:
-            folders.setdefault(folder, []).append(root.child(path))
-    return dict(sorted(folders.items()))
+        if "tfevents" in (name := event_file_name(name) or name):
+            folders.setdefault(folder, {}).setdefault(name, []).append(root.child(path))
+    return {
+        folder: [_longest(versions) for _, versions in sorted(files.items())]
+        for folder, files in sorted(folders.items())
+    }
+
+
+def _longest(versions: list[Location]) -> Location:
+    """Choose between an event file and its drafts."""
+    return max(versions, key=Location.size) if versions[1:] else versions[0]
 
 
 def read_folder(files: list[Location], wanted: Callable[[str], bool]) -> Scalars:
     scalars = Scalars(wanted)
     for file in files:
         ahead = None if file.remote is None else _limits.READ_AHEAD
-        with file.filesystem().open_input_stream(file.path, None, ahead) as source:
+        with (
+            suppress(FileNotFoundError),  # a draft that its writer has just replaced
+            file.filesystem().open_input_stream(file.path, None, ahead) as source,
+        ):
             scalars.read(source, file.path)
     return scalars
 

@@ -151,10 +151,10 @@ class Journal:
         (marked, note), self._uncut = self._uncut, None
         updates = []
         for sub_run, keys in marked.items():
-            shown = self._earlier.setdefault(sub_run, {})
+            is_new, shown = sub_run not in self._earlier, self._earlier.setdefault(sub_run, {})
             cut = {k: p for k, p in keys.items() if isinstance(p, bytes) and shown.get(k) != p}
             shown.update(cut)
-            updates += [Update(sub_run, SCALAR, {}, cut, [])] * bool(cut)
+            updates += [Update(sub_run, SCALAR, {}, cut, [])] * bool(cut or is_new)
         self._advance()  # the copies belong neither to the mark nor to the new attempt
         self.emit(updates)
         if note is not None:

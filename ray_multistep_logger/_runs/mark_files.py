@@ -23,31 +23,34 @@ class MarkFiles:
         self._folder = run_folder.child(FOLDER)
         self._lane = Lane(self._folder)
         self._unstored: dict[str, Mark] = {}
-        self.checkpoints: set[str] = set()  # those that this process has put a mark for
+        self.checkpoints: dict[str, int] = {}  # how often this process has put each one's mark
 
     def put(self, checkpoint: str, mark: Mark) -> None:
         def store() -> None:
-            self._file(checkpoint).put(mark.encode())
+            self._files(checkpoint)[count % 2].put(mark.encode())
             if self._unstored.get(checkpoint) is mark:
                 del self._unstored[checkpoint]
 
-        self.checkpoints.add(checkpoint)
+        count = self.checkpoints.setdefault(checkpoint, 0)
         self._unstored[checkpoint] = mark
         size = _limits.OVERHEAD * sum(map(len, mark.curves.values()))
-        if not self._store.put(self._lane, store, size, vital=True):
+        if self._store.put(self._lane, store, size, vital=True):
+            self.checkpoints[checkpoint] += 1
+        else:
             del self._unstored[checkpoint]
 
     def find(self, checkpoint: str) -> Mark | None:
         """Give None if it is not there, is damaged, or cannot be read after a long time."""
         if mark := self._unstored.get(checkpoint):
             return mark
-        data = self._store.fetch(self._file(checkpoint).read, _limits.MARK_PATIENCE)
-        return Mark.decode(data) if data else None
+        files = self._files(checkpoint)
+        stored = self._store.fetch(lambda: [file.read() for file in files], _limits.MARK_PATIENCE)
+        return max(filter(None, map(Mark.decode, stored or ())), key=lambda m: m.at, default=None)
 
     def keep_only(self, checkpoints: Collection[str]) -> None:
-        for dropped in self.checkpoints.difference(checkpoints):
-            self.checkpoints.remove(dropped)
-            self._store.put(self._lane, self._file(dropped).delete, 0)
+        for dropped in set(self.checkpoints).difference(checkpoints):
+            for file in self._files(dropped)[: self.checkpoints.pop(dropped)]:
+                self._store.put(self._lane, file.discard, 0)
 
     def is_empty(self) -> bool:
         return not set(self._store.fetch(self._folder.names) or ()) - {_ID, _HOLES}
@@ -71,7 +74,7 @@ class MarkFiles:
             return dict(json.loads(self._store.fetch(self._folder.child(_HOLES).read) or b""))
         return None
 
-    def _file(self, checkpoint: str) -> Location:
-        """A checkpoint's name is the user's text."""
-        digest = hashlib.sha256(checkpoint.encode(errors="backslashreplace")).hexdigest()
-        return self._folder.child(digest[:24])
+    def _files(self, checkpoint: str) -> list[Location]:
+        """A mark that is put again goes to the other file, so a torn write leaves one whole."""
+        digest = hashlib.sha256(checkpoint.encode(errors="backslashreplace")).hexdigest()[:24]
+        return [self._folder.child(digest), self._folder.child(f"{digest}.2")]

@@ -61,7 +61,7 @@ class Outputs:
         marks, backends = self.mark_files(folder), list(map(through, [instead or files, *tracked]))
         journal = Journal(info.name, backends, marks.put, self._trouble)
         self._journals.append(journal)
-        return Run(journal, places[0][1], self.store, marks, tracked)
+        return Run(journal, files, marks, tracked)
 
     def point_to(self, log_dir: str | None) -> None:
         put_pointer(*self._marks, log_dir)

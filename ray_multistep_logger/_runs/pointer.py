@@ -1,7 +1,5 @@
 """A file in a run's own folder that names its `log_dir`, of which Ray's results know nothing."""
 
-from functools import partial
-
 from .._events.credentials import without_credentials
 from .._storage.location import Location
 from .._storage.store import Lane, Store
@@ -13,12 +11,13 @@ _with_credentials: dict[str, str] = {}  # for the process that has just run the 
 def put_pointer(store: Store, folder: Location, log_dir: str | None) -> None:
     """With no `log_dir`, remove that of an earlier run."""
     file = folder.child(_FILE)
-    if log_dir is None:
-        store.put(Lane(file), lambda: file.size() and file.delete(), 0)
-    else:
-        store.put(
-            Lane(file), partial(file.put, remember(log_dir).encode(errors="surrogateescape")), 0
-        )
+    data = b"" if log_dir is None else remember(log_dir).encode(errors="surrogateescape")
+
+    def store_if_other() -> None:
+        if file.size() != len(data) or (data and file.read() != data):
+            file.put(data) if data else file.discard()
+
+    store.put(Lane(file), store_if_other, 0)
 
 
 def remember(log_dir: str) -> str:

@@ -4,14 +4,13 @@ import time
 from typing import Any
 
 from .. import _limits
+from .._backends.event_files import EventFiles
 from .._backends.tracked_run import TrackedRun
 from .._events.hparams import ROW_TAGS
 from .._folders import join
 from .._journal.journal import Journal
 from .._journal.marks import Mark, step_of
 from .._messages import Attachment, Message
-from .._storage.location import Location
-from .._storage.store import Store
 from .._trouble import warn
 from .mark_files import MarkFiles
 
@@ -29,15 +28,13 @@ class Run:
     def __init__(
         self,
         journal: Journal,
-        events: Location,
-        store: Store,
+        files: EventFiles,
         mark_files: MarkFiles,
         tracked: list[TrackedRun],
     ) -> None:
         self.journal = journal
         self.mark_files = mark_files
-        self.events = events
-        self._store = store
+        self._files = files
         self._tracked = tracked
         self._config: dict[str, Any] | None = None
 
@@ -68,6 +65,7 @@ class Run:
             tracked.restart(step)
 
     def finish(self, status: str) -> None:
+        self._files.finish()
         for tracked in self._tracked:
             tracked.status = status
 
@@ -82,11 +80,11 @@ class Run:
         from .._events.tree import event_files, read_folder
 
         def scan() -> dict[str, dict[str, Any]]:
-            folders = event_files(self.events).items()
+            folders = event_files(self._files.location).items()
             return {name: read_folder(files, lambda _: False).last_steps for name, files in folders}
 
-        self._store.sync()
-        return self._store.fetch(scan, _limits.SCAN_PATIENCE)
+        self._files.store.sync()
+        return self._files.store.fetch(scan, _limits.SCAN_PATIENCE)
 
     def _warn_of_holes(self, mark: Mark) -> None:
         if (dropped := self.mark_files.find_holes()) is None:
@@ -102,6 +100,7 @@ class Run:
         if holes:
             holes.sort(key=lambda hole: "ray/" in hole)  # the user's own keys first
             warn(
-                f"{self.events.path} could not be written to before the checkpoint that it now "
-                f"resumes from, so {len(holes):,} curves lack points: {'; '.join(holes[:10])}."
+                f"{self._files.location.path} could not be written to before the checkpoint that "
+                f"it now resumes from, so {len(holes):,} curves lack points: "
+                f"{'; '.join(holes[:10])}."
             )

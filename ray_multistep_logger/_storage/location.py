@@ -3,14 +3,20 @@
 import os
 import posixpath
 import re
+import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import _limits
 from .._trouble import Trouble
 
-# Stores without folders, where an object appears whole or not at all. Some clients take an append
-# to one for a replacement.
-_OBJECT_STORE = re.compile(r"\b(s3a?|gcs|gs|abfss?|az|oss)\b")
+PROBE = "multistep_probe."
+"""How the name of a scratch file begins."""
+
+# Matched against a file system's `type_name`, which for one of fsspec's lists its protocols.
+_HAS_NO_FOLDERS = re.compile(r"\b(s3a?|gcs|gs|abfss?|az|oss)\b")
+_REPLACES_WHOLE = re.compile(r"\b(s3a?|gcs|gs)\b")
 
 
 class Location(NamedTuple):
@@ -54,11 +60,26 @@ class Location(NamedTuple):
         selector = FileSelector(self.path, allow_not_found=True)
         return [info.base_name for info in self.remote.get_file_info(selector)]
 
-    def is_object_store(self) -> bool:
-        filesystem = self.remote
-        while hasattr(filesystem, "base_fs"):
-            filesystem = filesystem.base_fs
-        return filesystem is not None and bool(_OBJECT_STORE.search(filesystem.type_name))
+    def replaces_whole(self) -> bool:
+        """Tell whether a `put` that fails is known to leave the old file as it was."""
+        return bool(_REPLACES_WHOLE.search(self._type_name()))
+
+    def can_append(self) -> bool:
+        """Find out with a scratch file in this folder. Raise if the folder cannot be written to.
+
+        Some stores refuse an append, and some take it for a replacement.
+        """
+        scratch = self.child(f"{PROBE}{uuid.uuid4().hex}")
+        scratch.put(b"ab")
+        try:
+            for _ in range(_limits.PROBE_TRIES):
+                size = scratch.size()
+                with suppress(Exception):  # pyarrow and fsspec raise many kinds
+                    scratch.append(b"c")
+                    return size > 0 and scratch.size() == size + 1
+            return False
+        finally:
+            scratch.discard()
 
     def size(self) -> int:
         """Give 0 for a file that does not exist."""
@@ -70,33 +91,45 @@ class Location(NamedTuple):
 
     def read(self) -> bytes:
         """Give nothing for a file that does not exist."""
-        with suppress(FileNotFoundError), self.filesystem().open_input_stream(self.path, None) as f:
-            return bytes(f.read())
+        with suppress(FileNotFoundError):
+            if self.remote is None:
+                return Path(self.path).read_bytes()
+            with self.remote.open_input_stream(self.path, None) as file:
+                return bytes(file.read())
         return b""
 
-    def make_parent(self) -> None:
+    def append(self, *parts: bytes) -> None:
+        """Only for a file that exists, in a folder that `can_append`."""
+        self._write("ab", parts)
+
+    def put(self, *parts: bytes) -> None:
         if self.remote is None:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        elif not self.is_object_store():
+        elif not _HAS_NO_FOLDERS.search(self._type_name()):
             self.remote.create_dir(posixpath.dirname(self.path))
+        self._write("wb", parts)
 
-    def append(self, *parts: bytes) -> None:
-        """Raise `NotImplementedError` if the store cannot."""
+    def discard(self) -> None:
+        """Delete a file that does no harm if it stays, as it must on some mounted buckets."""
+        with suppress(Exception):  # pyarrow and fsspec raise many kinds
+            os.remove(self.path) if self.remote is None else self.remote.delete_file(self.path)
+
+    def _write(self, mode: str, parts: tuple[bytes, ...]) -> None:
         if self.remote is None:
-            with open(self.path, "ab") as file:
+            with open(self.path, mode) as file:
                 file.writelines(parts)
         else:
-            with self.remote.open_append_stream(self.path, None) as file:
+            begin = (
+                self.remote.open_append_stream if mode == "ab" else self.remote.open_output_stream
+            )
+            with begin(self.path, None) as file:
                 file.write(b"".join(parts))
 
-    def put(self, data: bytes) -> None:
-        self.make_parent()
-        with self.filesystem().open_output_stream(self.path, None) as file:
-            file.write(data)
-
-    def delete(self) -> None:
-        with suppress(FileNotFoundError):
-            self.filesystem().delete_file(self.path)
+    def _type_name(self) -> str:
+        filesystem = self.remote
+        while hasattr(filesystem, "base_fs"):
+            filesystem = filesystem.base_fs
+        return "" if filesystem is None else str(filesystem.type_name)
 
 
 def absolute(path_or_uri: object, name: str) -> str:

@@ -19,16 +19,21 @@ from .._trouble import Trouble
 from .location import Location
 
 T = TypeVar("T")
+FINISH = None
+"""The part that has a lane's `write` complete what it has put off."""
 _UNWRITTEN = "could not be written"
 
 
 class Lane:
     """Parts that are written in order. After a failure, `write` is given the same ones again.
 
+    `write` may give the seconds after which it is to get the part `FINISH`, if no other has come.
     With no `write`, each part is a job that does its own, at once, and that can be repeated.
     """
 
-    def __init__(self, place: Location, write: Callable[[list[Any]], None] | None = None) -> None:
+    def __init__(
+        self, place: Location, write: Callable[[list[Any]], float | None] | None = None
+    ) -> None:
         self.place = place
         self.write = write
         self.waiting: deque[tuple[Any, int, int]] = deque()  # part, bytes, points
@@ -43,18 +48,19 @@ class Store:
     """`delay` is how long parts gather before they go to a disk. Other stores have their own."""
 
     def __init__(self, location: Location, trouble: Trouble, delay: float) -> None:
-        local = location.remote is None
         self.trouble = trouble
         self.backlog = 0  # bytes
-        self._delay = delay if local else _limits.UPLOAD_EVERY
-        self._enough = _limits.WRITE_BYTES if local else _limits.UPLOAD_BYTES
-        self._patience = _limits.LOCAL_PATIENCE if local else _limits.REMOTE_PATIENCE
-        self._most_threads = _limits.LOCAL_THREADS if local else _limits.REMOTE_THREADS
+        self._delay, self._enough = delay, _limits.WRITE_BYTES
+        self._patience, self._most_threads = _limits.LOCAL_PATIENCE, _limits.LOCAL_THREADS
+        if location.remote is not None:
+            self._treat_as_remote()
+        self._can_append: bool | None = None
         self._lock = threading.RLock()
         self._work = threading.Condition(self._lock)
         self._progress = threading.Condition(self._lock)
         self._dirty: set[Lane] = set()
         self._busy: set[Lane] = set()
+        self._unfinished: set[Lane] = set()  # their `write` has put something off
         self._queue: list[tuple[float, int, Lane]] = []  # a heap, with stale entries
         self._order = itertools.count()
         self._moved_at = 0.0
@@ -73,13 +79,20 @@ class Store:
             if self.backlog > room and not self._wait(lambda: self.backlog <= room):
                 self.trouble.lose(points, _UNWRITTEN)
                 return False
-            lane.waiting.append((part, size, points))
-            lane.size += size
-            self.backlog += size
+            self._add(lane, part, size, points)
             if len(lane.waiting) == 1 or (lane.size >= self._enough and not lane.taken):
-                self._dirty.add(lane)
                 self._schedule_next(lane)
         return True
+
+    def can_append(self, folder: Location) -> bool:
+        """For a lane's `write`. The first folder that asks is tried, and stands for all."""
+        if self._can_append is None:
+            found = not folder.replaces_whole() and folder.can_append()
+            with self._lock:
+                self._can_append = found if self._can_append is None else self._can_append
+                if not self._can_append:  # a mounted bucket only looks like a disk
+                    self._treat_as_remote()
+        return self._can_append
 
     def sync(self) -> bool:
         """Write what waits, and tell if that worked. What gets nowhere is waited for once."""
@@ -119,12 +132,25 @@ class Store:
                 lane.give_up_at = max(lane.give_up_at, time.monotonic() + _limits.LAST_TRY)
                 self._schedule(lane, 0)
             self.sync()
+            for lane in self._unfinished - self._dirty:
+                self._add(lane, FINISH, 0, 0)
+            self.sync()
             self.trouble.lose(sum(n for lane in self._dirty for *_, n in lane.waiting), _UNWRITTEN)
             self._closed = True
             self._work.notify_all()
             idle = [] if self._busy else self._threads
         for thread in idle:
             thread.join()
+
+    def _treat_as_remote(self) -> None:
+        self._delay, self._enough = _limits.UPLOAD_EVERY, _limits.UPLOAD_BYTES
+        self._patience, self._most_threads = _limits.REMOTE_PATIENCE, _limits.REMOTE_THREADS
+
+    def _add(self, lane: Lane, part: Any, size: int, points: int) -> None:
+        lane.waiting.append((part, size, points))
+        lane.size += size
+        self.backlog += size
+        self._dirty.add(lane)
 
     def _wait(self, enough: Callable[[], bool]) -> bool:
         for lane in self._dirty:
@@ -166,11 +192,12 @@ class Store:
             with self._lock:
                 parts = [part for part, _, _ in itertools.islice(lane.waiting, lane.taken)]
             try:
-                lane.write(parts) if lane.write else parts[0]()
+                finish_in = lane.write(parts) if lane.write else parts[0]()
             except Exception as error:  # pyarrow and fsspec raise many kinds
-                self._finish(lane, error)
+                self._warn(lane, error)
+                self._end(lane, None, failed=True)
             else:
-                self._finish(lane, None)
+                self._end(lane, finish_in if lane.write else None, failed=False)
             del parts
 
     def _take(self) -> Lane | None:
@@ -187,6 +214,8 @@ class Store:
         return None
 
     def _begin(self, lane: Lane, now: float) -> None:
+        if not lane.waiting:
+            self._add(lane, FINISH, 0, 0)
         if not lane.taken:
             size = 0
             for _, more, _ in lane.waiting:
@@ -203,13 +232,11 @@ class Store:
         elif self._queue:
             self._work.notify()
 
-    def _finish(self, lane: Lane, error: Exception | None) -> None:
-        if error:
-            self._warn(lane, error)
+    def _end(self, lane: Lane, finish_in: float | None, *, failed: bool) -> None:
         with self._lock:
             self._busy.remove(lane)
             self._progress.notify_all()
-            if error:
+            if failed:
                 self._schedule(lane, _limits.RETRY_AFTER)
                 return
             size = sum(lane.waiting.popleft()[1] for _ in range(lane.taken))
@@ -221,6 +248,10 @@ class Store:
                 self._schedule_next(lane)
             else:
                 self._dirty.remove(lane)
+            self._unfinished.discard(lane)
+            if finish_in is not None:
+                self._unfinished.add(lane)
+                self._schedule(lane, finish_in)
 
     def _warn(self, lane: Lane, cause: object) -> None:
         self.trouble.warn_once(

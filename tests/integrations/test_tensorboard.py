@@ -19,6 +19,7 @@ from ray_multistep_logger import (
 )
 from ray_multistep_logger._storage.location import Location
 from servers import TensorBoard
+from stores import mounted
 from tuning import run
 
 each_loader = pytest.mark.parametrize("load_fast", [True, False])
@@ -108,10 +109,24 @@ def test_a_running_server_follows_an_object_that_is_put_again(s3, limits, monkey
 
 
 @each_loader
+def test_a_server_follows_a_run_on_a_store_that_cannot_append(
+    tmp_path, load_fast, monkeypatch, limits
+):
+    limits(DRAFT_GROWTH=0.2)
+    monkeypatch.setattr(Location, "_write", mounted(Location._write))
+    with TensorBoard(tmp_path, load_fast) as board, log_to(tmp_path / "run"):
+        for step in range(9):
+            log("a", step, step)
+            flush()
+            if step % 3 == 2:
+                wait_for(lambda step=step: board.curve("run", "a") == line(range(step + 1)))
+
+
+@each_loader
 def test_a_server_follows_a_file_that_is_replaced_and_finds_an_embedding(
     tmp_path, load_fast, monkeypatch
 ):
-    monkeypatch.setattr(Location, "is_object_store", lambda self: True)
+    monkeypatch.setattr(Location, "replaces_whole", lambda self: True)
     with TensorBoard(tmp_path, load_fast) as board, log_to(tmp_path / "run"):
         SummaryWriter().add_embedding(np.ones((5, 2)))
         for step in range(2):

@@ -143,7 +143,7 @@ def test_a_disk_that_stays_full_bounds_memory_and_counts(tmp_path, warned, monke
     run, store = open_run(Location(str(tmp_path)))
     with monkeypatch.context() as patch:
         limits(UNDELIVERED=10_000)
-        patch.setattr(Location, "append", full)
+        patch.setattr(Location, "_write", full)
         for first in range(0, 1000, 100):
             run.write([column("a", range(first, first + 100))])
             assert store.backlog <= 10_000

@@ -232,7 +232,8 @@ def test_a_store_that_stays_unreadable_starts_no_count_over(run, warned, limits,
     checkpoint(run)
     run.callback.get_state()
     with monkeypatch.context() as patch:
-        patch.setattr(Location, "filesystem", failing(Location.filesystem, 10**9))
+        for name in ("filesystem", "read"):
+            patch.setattr(Location, name, failing(getattr(Location, name), 10**9))
         crash(run)
     log("a", 2)
     checkpoint(run)
@@ -247,8 +248,10 @@ def test_a_store_that_stays_unreadable_starts_no_count_over(run, warned, limits,
 
 
 def test_a_hole_that_a_dead_store_left_is_named(network, tmp_path, warned, limits, monkeypatch):
-    def dead(*_):
-        raise OSError("gone")
+    def dead(file, *args, write=Location._write):
+        if "/logs/" in file.path:
+            raise OSError("gone")
+        write(file, *args)
 
     limits(LOCAL_PATIENCE=0.05, LAST_TRY=0)
     run = Tune(network, tmp_path, log_dir=tmp_path / "logs")
@@ -257,7 +260,7 @@ def test_a_hole_that_a_dead_store_left_is_named(network, tmp_path, warned, limit
     run.step()
     run.callback.get_state()
     with monkeypatch.context() as patch:
-        patch.setattr(Location, "append", dead)
+        patch.setattr(Location, "_write", dead)
         log("a", 0, 20)
         checkpoint(run)
         run.kill()

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,12 +15,13 @@ from ray_multistep_logger import read_scalars
 from ray_multistep_logger._backends.tracker import RunInfo
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
+from ray_multistep_logger._events import folder
 from ray_multistep_logger._messages import POINT, SCALAR, Points
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger._trouble import Trouble
-from readers import curves
-from stores import Unreliable
+from readers import assert_all_readers_show, curves
+from stores import KINDS, Unreliable
 
 
 def write(outputs, steps, sub_run="", value=None):
@@ -29,13 +31,13 @@ def write(outputs, steps, sub_run="", value=None):
     outputs.journal.write([Points(sub_run, SCALAR, {"a": points})])
 
 
-@pytest.mark.parametrize("objects", [False, True])
-@pytest.mark.parametrize("seed", range(25))
-def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, objects, seed):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(10))
+def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, kind, seed):
     limits(RETRY_AFTER=0.001, UPLOAD_EVERY=0.001, REWRITE_BYTES=2000)
     rng, saved, truth = random.Random(seed), 0, {}
     for attempt in range(3):
-        store = Unreliable(objects=objects, faults=0.4, seed=seed + attempt)
+        store = Unreliable(kind, faults=0.4, seed=seed + attempt)
         outputs = Outputs(store.at(tmp_path), Trouble())
         step = saved
         for _ in range(rng.randint(2, 8)):
@@ -47,16 +49,19 @@ def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, objects, 
                 saved = step
         store.awake.clear()  # killed, with whatever was under way
         wait_for(lambda: store.written == (time.sleep(0.005) or store.written))  # noqa: B023
-        assert curves(tmp_path).get("a", [])[:saved] == sorted(truth.items())[:saved]
+        read = read_scalars(tmp_path)[:saved]
+        assert list(zip(read["step"], read["value"], strict=True)) == sorted(truth.items())[:saved]
         assert store.shrunk == []
-    stored = read_scalars(tmp_path, include_superseded=True)
-    assert not stored[~stored["superseded"]].duplicated("step").any()
+    write(outputs := Outputs(Unreliable(kind).at(tmp_path), Trouble()), [saved])
+    outputs.close()
+    assert curves(tmp_path)["a"] == [*sorted(truth.items())[:saved], (saved, saved)]
+    assert not list(tmp_path.glob("multistep_draft*"))
 
 
-@pytest.mark.parametrize("objects", [False, True])
-def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, objects, warned):
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, kind, warned):
     limits(RETRY_AFTER=0.001, REWRITE_BYTES=2000)
-    outputs = Outputs(Unreliable(objects=objects, faults=0.5).at(tmp_path), Trouble())
+    outputs = Outputs(Unreliable(kind, faults=0.5).at(tmp_path), Trouble())
     for first in range(0, 1000, 20):
         write(outputs, range(first, first + 20))
         outputs.sync()
@@ -66,15 +71,64 @@ def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, objects
     assert "cannot write to" in warning
 
 
-def test_files_grow_with_bytes_and_not_with_time(tmp_path):
+def test_objects_grow_in_number_with_bytes_and_not_with_time(tmp_path):
     """A day of one point a second, with an upload for each ten minutes."""
-    outputs = Outputs(Unreliable(objects=True).at(tmp_path), Trouble())
+    outputs = Outputs(Unreliable("objects").at(tmp_path), Trouble())
     for first in range(0, 86_400, 600):
         write(outputs, range(first, first + 600))
         outputs.sync()
     outputs.close()
     assert len(readers.event_files(tmp_path)) == 4
     assert list(read_scalars(tmp_path, include_superseded=True)["step"]) == list(range(86_400))
+
+
+def test_a_day_on_a_store_that_cannot_append_has_under_300_files(tmp_path, monkeypatch):
+    outputs = Outputs(Unreliable("refuses appends").at(tmp_path), Trouble())
+    for minute in range(1440):
+        clock = SimpleNamespace(monotonic=lambda minute=minute: 60 * minute, time=time.time)
+        monkeypatch.setattr(folder, "time", clock)
+        write(outputs, [minute])
+        outputs.sync()
+    outputs.close()
+    assert 250 < len(list(tmp_path.iterdir())) < 300
+    assert_all_readers_show(tmp_path, {"a": line(range(1440))})
+
+
+def test_a_draft_becomes_an_event_file_with_no_further_point(tmp_path, limits):
+    limits(DRAFT_GROWTH=0.2)
+    outputs = Outputs(Unreliable("refuses appends").at(tmp_path), Trouble())
+    for step in range(3):
+        write(outputs, [step])
+        outputs.sync()
+    wait_for(lambda: curves(tmp_path) == {"a": line(range(3))})
+    outputs.close()
+
+
+def test_a_second_writer_may_recover_the_draft_of_one_that_is_alive(tmp_path, warned):
+    first, second = (Outputs(Unreliable("refuses appends").at(tmp_path), Trouble()) for _ in "12")
+    for step, outputs in enumerate([first, first, second, first]):
+        write(outputs, [step])
+        outputs.sync()
+    first.close()
+    second.close()
+    assert sorted(step for step, _ in readers.values(tmp_path, "a")) == [0, 1, 2, 3]
+    assert warned() == []
+
+
+def test_a_file_that_takes_no_more_appends_is_followed_by_another(tmp_path, limits, monkeypatch):
+    def append(file, *parts, append=Location.append):
+        if file.size() > 1000:
+            raise OSError("the block count exceeds the limit")
+        append(file, *parts)
+
+    limits(RETRY_AFTER=0.001)
+    monkeypatch.setattr(Location, "append", append)
+    outputs = Outputs(Location(str(tmp_path)), Trouble())
+    for first in range(0, 100, 10):
+        write(outputs, range(first, first + 10))
+        outputs.sync()
+    outputs.close()
+    assert curves(tmp_path) == {"a": line(range(100))}
 
 
 def test_uploads_run_side_by_side(tmp_path):
@@ -85,7 +139,7 @@ def test_uploads_run_side_by_side(tmp_path):
             return super()._open(path, mode)
 
     together = threading.Barrier(30, timeout=20)
-    outputs = Outputs(Meeting(objects=True).at(tmp_path), Trouble())
+    outputs = Outputs(Meeting("objects").at(tmp_path), Trouble())
     for run in range(150):
         write(outputs, [0], str(run))
     outputs.close()
@@ -94,8 +148,8 @@ def test_uploads_run_side_by_side(tmp_path):
 
 
 def test_a_hung_mount_is_trouble_like_any_other(tmp_path, monkeypatch, limits, warned):
-    awake, append = threading.Event(), Location.append
-    monkeypatch.setattr(Location, "append", lambda *args: awake.wait() and append(*args))
+    awake, store = threading.Event(), Location._write
+    monkeypatch.setattr(Location, "_write", lambda *args: awake.wait() and store(*args))
     limits(LOCAL_PATIENCE=0.1, UNDELIVERED=10_000)
     outputs = Outputs(Location(str(tmp_path)), Trouble())
     for first in range(0, 1000, 100):
