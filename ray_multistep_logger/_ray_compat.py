@@ -50,6 +50,9 @@ TUNE_NAMES = {
     "ray.tune.execution.tune_controller:TuneController.__init__ uses _scheduler_alg": (
         "knows which values PBT will change"
     ),
+    "ray.tune.execution.tune_controller:TuneController.__init__ uses _storage": (
+        "names the staging folder before there is a trial"
+    ),
     "ray.tune.callback:CallbackList.__init__ uses _callbacks": "shows Ray's own tracker callbacks",
     "ray.train._internal.syncer:Syncer.sync_up": "can be told to leave our live copies out",
     f"{_TRIAL}.on_checkpoint uses checkpoint_manager": "knows which checkpoints are kept",
@@ -188,14 +191,19 @@ def next_checkpoint(trainable: Any) -> str:
 _left_out: dict[str, list[str]] = {}  # patterns, by staging folder
 
 
-def staging_folder(trial: Any, patterns: list[str]) -> str:
-    """Give the experiment's staging folder, and have Ray's sync pass over some files in it.
+def staging_folder(trial: Any) -> str:
+    return str(os.path.abspath(trial.storage.experiment_driver_staging_path))
+
+
+def leave_out_of_sync(patterns: list[str]) -> None:
+    """Have the Tune run that is calling us pass over some files in its staging folder.
 
     The syncer's class is changed, and not the object: that goes to workers, which may lack us.
     """
-    folder: str = os.path.abspath(trial.storage.experiment_driver_staging_path)
-    _left_out[folder] = patterns
-    kind = type(trial.storage.syncer)
+    if (storage := getattr(_tune_controller(), "_storage", None)) is None:
+        return
+    _left_out[os.path.abspath(storage.experiment_driver_staging_path)] = patterns
+    kind = type(storage.syncer)
     original = kind.sync_up
 
     @functools.wraps(original)
@@ -207,7 +215,6 @@ def staging_folder(trial: Any, patterns: list[str]) -> str:
     if not getattr(original, "leaves_ours_out", False):
         vars(sync_up)["leaves_ours_out"] = True
         kind.sync_up = sync_up
-    return folder
 
 
 def is_in_setup(trainable: Any) -> bool:

@@ -13,7 +13,7 @@ from .._events import summaries
 from .._recording import checks
 from .._storage.location import absolute
 from .._trouble import warn_once
-from .experiment import Experiment
+from .experiment import LIVE_COPIES, Experiment
 from .options import Options
 
 
@@ -89,6 +89,8 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
     def setup(self, *args: Any, **info: Any) -> None:
         _ray_compat.require(_ray_compat.TUNE_NAMES)  # a restored Tuner may meet another Ray
         summaries.builders()  # slow to import, so not in the middle of the run
+        # A restore on the same cluster syncs the old staging folder before any trial's hook.
+        _ray_compat.leave_out_of_sync(LIVE_COPIES)
         _this_thread.close()  # a second Ctrl-C ends a run with no hook
 
     def log_trial_start(self, trial: Any) -> None:

@@ -13,7 +13,7 @@ from .._delivery.receiver import Receiver, Write
 from .._events.folder import SUFFIX
 from .._messages import Points
 from .._runs.outputs import Outputs
-from .._storage.location import Location, open_log_dir
+from .._storage.location import PROBE, Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import carrier
 from .joining import TrialJoiner
@@ -22,8 +22,8 @@ from .trial import confirm
 from .trial_run import TrialRun
 
 # Ray's sync cuts each stored file to nothing before it copies the staging folder's over it.
-_LIVE_COPIES = [f"*tfevents*{SUFFIX}", "*/projector_config.pbtxt"]
-_LIVE_COPIES += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv", "sprite.png")]
+LIVE_COPIES = [f"*tfevents*{SUFFIX}", f"*{PROBE}*", "*/projector_config.pbtxt"]
+LIVE_COPIES += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv", "sprite.png")]
 
 
 class Experiment:
@@ -133,7 +133,7 @@ class Experiment:
         if log_dir := open_log_dir(self._options.log_dir, self._trouble):
             outputs = open_outputs(log_dir, self._trouble)
         else:
-            live_copy = Location(_ray_compat.staging_folder(trial, _LIVE_COPIES))
+            live_copy = Location(_ray_compat.staging_folder(trial))
             outputs = open_outputs(root, self._trouble, live_copy=live_copy)
         outputs.point_to(self._options.log_dir if log_dir else None)
         return outputs

@@ -7,6 +7,7 @@ import signal
 
 import psutil
 import pytest
+import ray
 
 import readers
 from helpers import line, our_warnings, run_script, start_script, wait_for
@@ -78,6 +79,8 @@ KILLED = """
     import ray
     from ray import tune
     from ray_multistep_logger import MultiStepLoggerCallback, log, log_series
+    from ray_multistep_logger._storage.location import Location
+    import stores
 
     attempt, seed, storage, log_dir = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]
     here = Path.cwd()
@@ -110,7 +113,12 @@ KILLED = """
         def on_checkpoint(self, **info):
             self.checkpoints = 1
 
-    ray.init(address="local", num_cpus=1, include_dashboard=False)
+    if log_dir.endswith("mounted"):
+        Location._write = stores.mounted(Location._write)
+    if address := os.environ.get("KEPT_CLUSTER"):
+        ray.init(address=address)
+    else:
+        ray.init(address="local", num_cpus=1, include_dashboard=False)
     if attempt == 1:
         config = tune.RunConfig(
             name="run",
@@ -127,29 +135,32 @@ slow = pytest.mark.release
 
 
 @pytest.mark.parametrize(
-    ("seed", "storage", "log_dir"),
+    ("seed", "storage", "log_dir", "same_cluster"),
     [
-        (0, "disk", None),
-        pytest.param(1, "disk", None, marks=slow),
-        pytest.param(2, "disk", "s3", marks=slow),
-        pytest.param(3, "s3", None, marks=slow),
-        pytest.param(4, "s3", "disk", marks=slow),
+        (0, "disk", None, True),
+        pytest.param(1, "disk", None, False, marks=slow),
+        pytest.param(2, "disk", "s3", False, marks=slow),
+        pytest.param(3, "s3", None, False, marks=slow),
+        pytest.param(4, "s3", "mounted", False, marks=slow),
     ],
 )
 @pytest.mark.long
-def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, storage, log_dir):
+def test_a_killed_driver_is_restored(tmp_path, request, seed, storage, log_dir, same_cluster):
     s3 = request.getfixturevalue("s3") if "s3" in (storage, log_dir) else None
 
     def place(kind, name):
         return s3.uri(name) if kind == "s3" else str(tmp_path / name) if kind else ""
 
     def events():
-        kind, name = (log_dir, "logs") if log_dir else (storage, "storage/run")
+        kind, name = (log_dir, log_dir) if log_dir else (storage, "storage/run")
         root = s3.download(name, tmp_path / "copy") if kind == "s3" else tmp_path / name
         return next(root.glob("Model_*"))
 
-    arguments = seed, place(storage, "storage"), place(log_dir, "logs")
+    arguments = seed, place(storage, "storage"), place(log_dir, log_dir)
     environment = os.environ | {"TUNE_GLOBAL_CHECKPOINT_S": "1"}
+    if same_cluster:
+        request.getfixturevalue("cluster")
+        environment["KEPT_CLUSTER"] = ray.get_runtime_context().gcs_address
     with start_script(tmp_path, KILLED, 1, *arguments, env=environment) as driver:
         process = psutil.Process(driver.pid)
         try:
@@ -164,7 +175,7 @@ def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, s
                     member.kill()
     before = {file.name: file.read_bytes() for file in readers.event_files(events())}
 
-    assert our_warnings(run_script(tmp_path, KILLED, 2, *arguments)) == []
+    assert our_warnings(run_script(tmp_path, KILLED, 2, *arguments, env=environment)) == []
     history, folder = json.loads((tmp_path / "history 2").read_text()), events()
     assert history[:2] == [1, 1]
     loss = [(-1, 0), *line(range(2000 * len(history)), lambda step: history[step // 2000])]
@@ -173,6 +184,7 @@ def test_a_killed_driver_is_restored_in_a_new_cluster(tmp_path, request, seed, s
     assert list(read_scalars(folder, keys="ray/tune/score")["value"]) == history
     assert all((folder / name).read_bytes() == data for name, data in before.items())
     assert readers.statuses(folder) == ["success"]
+    assert len(readers.values(folder, "_hparams_/session_start_info")) == 2  # no live copy is there
 
 
 @pytest.mark.long
