@@ -1,7 +1,10 @@
 PYTHON ?= python3
 EXTRAS = media,plot,mlflow,wandb,lightning,transformers,sb3,rllib
-# The lowest versions that pyproject.toml declares, for the package itself and for plots.
-OLDEST = $(shell sed -n '/^dependencies/,/^]/p; /^plot =/p' pyproject.toml | grep -o '"[^"]*"' | tr '>' '=')
+# The lowest versions that pyproject.toml declares, in the lines that a sed script prints.
+lowest = $(shell sed -n '$(1)' pyproject.toml | grep -o '"[^"]*"' | tr '>' '=')
+OLDEST = $(call lowest,/^dependencies/$(COMMA)/^]/p; /^plot =/p)
+OLDEST_TRACKERS = $(subst -skinny,,$(call lowest,/^mlflow =/p; /^wandb =/p))
+COMMA = ,
 
 # Few of the frameworks' modules are ever imported, so those are compiled on first use.
 INSTALL = pip install --quiet --no-compile
@@ -31,9 +34,11 @@ bench: .venv/.dev
 picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
 
-test-oldest: .venv-oldest/.ready
+test-oldest: .venv-oldest/.ready .venv-trackers/.ready
 	.venv-oldest/bin/pytest -m "not release" tests/quick tests/tune tests/train \
 		--numprocesses 2 --dist worksteal
+	.venv-trackers/bin/pytest -m "not release" tests/integrations/test_trackers.py \
+		tests/integrations/test_wandb_server.py --numprocesses 2 --dist worksteal
 
 test-release: .venv/.dev .venv/.azurite
 	.venv/bin/pytest -m "release or long" --numprocesses 2 --dist worksteal
@@ -59,4 +64,9 @@ test-release: .venv/.dev .venv/.azurite
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip
 	.venv-oldest/bin/$(INSTALL) --editable ".[media,lightning]" $(OLDEST) --group core-tests \
 		"setuptools<81"  # the TensorBoard that goes with the oldest protobuf needs pkg_resources
+	touch $@
+
+# W&B needs a newer protobuf than we do, and the oldest MLflow an SQLAlchemy of its own time.
+.venv-trackers/.ready: pyproject.toml | .venv-trackers/bin/pip
+	.venv-trackers/bin/$(INSTALL) --editable . $(OLDEST_TRACKERS) "sqlalchemy<2.1" --group pytest
 	touch $@

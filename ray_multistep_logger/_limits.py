@@ -193,8 +193,20 @@ TRACKER_BYTES = 64 << 20
 TRACKER_BACKOFF = 30.0
 """The longest wait between tries, which doubles from `RETRY_AFTER`."""
 
-TRACKER_TRIES = 8
-"""For a text, image or config, which may be refused for good. Scalars are tried to the end."""
+TRACKER_TRIES = 3
+"""Failures in a row before a refusal is believed, and other calls that are tried after one."""
+
+TRACKER_REFUSALS = 8
+"""Points of a key that are refused one by one, before we stop looking for good ones among them."""
+
+TRACKER_SILENCE = 20.0
+"""In one call, before the user is told: MLflow's client retries for minutes before it raises."""
+
+TRACKER_TEXT = 100_000
+"""Characters of one config value that a tracker is offered."""
+
+WANDB_ROWS = 960
+"""For each run and minute. W&B advises under 1,000, and texts and images need some too."""
 
 TRACKER_STALL = 30.0
 TRACKER_END = 120.0

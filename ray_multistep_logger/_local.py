@@ -54,8 +54,8 @@ class LocalRun:
         self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
         self.run = self._outputs.open(self._info)
         self.run.journal.start([""], None)
-        self._config: dict[str, Any] = {}
-        self.run.configure(self._config)
+        self._config: dict[tuple[str, ...], Any] = {}
+        self.run.configure([])
         self.run.finish("finished")
         self.recorder = Recorder(self, _limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
@@ -65,8 +65,8 @@ class LocalRun:
         self.run.journal.write(messages)
         for message in messages:
             if isinstance(message, Config):
-                self._config = self._config | message.values
-                self.run.configure(self._config)
+                self._config |= {setting.names: setting for setting in message.settings}
+                self.run.configure(list(self._config.values()))
 
     def send(self) -> None:
         """The journal has passed everything on already."""

@@ -78,7 +78,7 @@ class CheckpointReached(NamedTuple):
 class Config(NamedTuple):
     """A row's values with their own types, for the trackers of a run that has no other config."""
 
-    values: dict[str, Any]
+    settings: list[Any]
 
 
 class Update(NamedTuple):

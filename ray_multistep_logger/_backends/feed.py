@@ -3,23 +3,26 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
+from traceback import format_exception_only
 from typing import Any
 
 from .. import _limits
 from .._events.credentials import redact, scrub
 from .._trouble import Trouble
+from .outage import Outage
 from .tracker import Tracker
 
 
 class QueuedRun(ABC):
     """What a feed knows of each run that it serves."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.queue: deque[tuple[Any, int]] = deque()  # what waits for `work`, with its size
         self.size = 0  # of what has left the queue, and has not been sent
         self.work_at = 0.0
-        self.failures = 0
+        self.failures = 0  # in a row
 
     @abstractmethod
     def work(self) -> bool:
@@ -49,6 +52,10 @@ class Feed:
         self._runs: dict[QueuedRun, None] = {}  # those that are open, or have something to send
         self._moved_at = 0.0
         self._stop_at: float | None = None  # set when the end has come
+        self._missing: Counter[str] = Counter()  # by the name of their run
+        self._outage = Outage(self._name)
+        if changes := tracker._changes():
+            self.warn("restored", f"was saved with other settings: {'; '.join(changes)}.")
         self._thread = threading.Thread(target=self._run, name="multistep-tracker", daemon=True)
         self._thread.start()
 
@@ -68,29 +75,54 @@ class Feed:
         return True
 
     def moved(self) -> None:
+        """A call has worked."""
         self._moved_at = time.monotonic()
+        self._outage.call_began()
 
-    def lose(self, points: int) -> None:
-        self._trouble.lose(points, f"did not reach {self._name}, but are in the event files")
+    def lose(self, run: QueuedRun, points: int) -> None:
+        with self._lock:
+            self._missing[run.name] += points
+
+    def refused(self, run: QueuedRun, what: str, error: BaseException) -> None:
+        if self._is_over():  # the last message has been given
+            return
+        self.moved()
+        self.warn(
+            f"refuses {what.partition(' ')[0]} {type(error)} {getattr(error, 'error_code', '')}",
+            f"refuses {what} {run.name!r}. What it refuses is left out and counted, and training "
+            f"goes on. {self._describe(error)}",
+        )
+
+    def try_later(self, run: QueuedRun, failures: int) -> bool:
+        """Give False, as `work` does for a run that stays open."""
+        pause = _limits.RETRY_AFTER * 2 ** min(failures - 1, 30 if self._stop_at is None else 1)
+        run.work_at, run.failures = time.monotonic() + min(pause, _limits.TRACKER_BACKOFF), failures
+        return False
 
     def warn(self, topic: str, message: str) -> None:
         self._trouble.warn_once((self, topic), f"{self._name} {message}")
 
     def end(self) -> None:
-        self.moved()
+        self._moved_at = time.monotonic()
         self._stop_at = time.monotonic() + _limits.TRACKER_END
         for run in list(self._runs):
             run.end()
-            run.work_at, run.failures = 0.0, 0
+            run.work_at = 0.0
         self._wake.set()
 
     def wait(self) -> None:
         """After `end`, wait a bounded time, and count what is left."""
         while self._thread.is_alive() and not self._is_over():
             self._thread.join(_limits.TICK)
+        self._outage.close()
         if runs := list(self._runs):
-            self.warn("trouble", "was given up on at the end, and its runs are left open.")
-            self.lose(sum(run.unsent() for run in runs))
+            self.warn("end", "was given up on at the end, and its runs are left open.")
+        for run in runs:
+            self.lose(run, run.unsent())
+        most = [f"{n:,} of {name!r}" for name, n in self._missing.most_common() if n]
+        more = f", and some of {len(most) - 10:,} more runs" * (len(most) > 10)
+        cause = f"did not reach {self._name} ({', '.join(most[:10])}{more})"
+        self._trouble.lose(self._missing.total(), f"{cause}, but are in the event files")
 
     def _is_over(self) -> bool:
         stalled_at = self._moved_at + _limits.TRACKER_STALL
@@ -106,19 +138,15 @@ class Feed:
                     self._work(run)
 
     def _work(self, run: QueuedRun) -> None:
-        closed = False
+        closed, cause = False, None
         run.work_at = time.monotonic() + _limits.TRACK_EVERY
+        self._outage.call_began()
         try:
-            closed, run.failures = run.work(), 0
-            self.moved()
-        except Exception as error:  # anybody's tracker
-            pause = _limits.RETRY_AFTER * 2 ** min(run.failures, 30)
-            run.work_at = time.monotonic() + min(pause, _limits.TRACKER_BACKOFF)
-            run.failures += 1
-            secrets: list[str] = []
-            scrub(vars(self.tracker), secrets)
-            cause = redact(f"{type(error).__name__}: {error}", secrets)[:500]
-            self.warn("trouble", f"has failed, and will be tried again. Training goes on. {cause}")
+            closed = run.work()
+        except BaseException as error:  # anybody's tracker, which may even call `sys.exit`
+            self.try_later(run, run.failures + 1)
+            cause = self._describe(error)
+        self._outage.calls_ended(run, cause)
         with self._lock:
             self.size -= run.size
             run.size = run.measure()
@@ -126,4 +154,9 @@ class Feed:
             if closed and not run.queue:
                 del self._runs[run]
             if closed:
-                run.work_at = 0.0
+                self._moved_at, run.work_at = time.monotonic(), 0.0
+
+    def _describe(self, error: BaseException) -> str:
+        secrets: list[str] = []
+        scrub(vars(self.tracker), secrets)
+        return redact("".join(format_exception_only(error)).strip(), secrets)[:500]

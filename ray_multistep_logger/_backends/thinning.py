@@ -31,13 +31,15 @@ class Budget:
 
     A key with no more than a minute's share waiting is not thinned: it waits. Only the four points
     that every key is sure of can pass the budget, when a run ends with very many keys.
+    `per_key` bounds the rows of a table that has the keys as its columns.
     """
 
-    def __init__(self, per_minute: int | None) -> None:
+    def __init__(self, per_minute: int | None, per_key: int | None = None) -> None:
         self.thinned = 0
         self.waiting: dict[str, bytearray] = {}
         self._per_minute = per_minute
-        self._allowance = 0.0
+        self._per_key = per_key or per_minute or 0
+        self._allowance = self._rows = 0.0
         self._keys: set[str] = set()
         self._dense: set[str] = set()
 
@@ -54,11 +56,13 @@ class Budget:
             return list(waiting.items())
         self._earn(minutes, last=last)
         level = _fair_level([len(points) for points in waiting.values()], int(self._allowance))
+        level = min(level, max(0, int(self._rows)))
+        share = min(self._per_minute // len(self._keys), self._per_key)
         taken = []
         for key, points in waiting.items():
             if len(points) <= level:
                 self._dense.discard(key)
-            elif last or key in self._dense or len(points) > self._per_minute // len(self._keys):
+            elif last or key in self._dense or len(points) > share:
                 self._dense.add(key)
                 self.thinned += len(points) - len(points := thin(points, level))
             now = len(points) if last or len(points) <= level else level * (key not in self._dense)
@@ -67,6 +71,7 @@ class Budget:
             if now:
                 taken.append((key, points[:now]))
                 self._allowance -= now
+        self._rows -= max((len(points) for _, points in taken), default=0)
         return taken
 
     def size(self) -> int:
@@ -74,8 +79,11 @@ class Budget:
 
     def _earn(self, minutes: float, *, last: bool) -> None:
         rate = self._per_minute or 0
-        most = max(rate, _FEWEST * len(self._keys))  # or many keys would wait for ever
+        saved = max(1, minutes)  # a call that hung has held back the points of all that time
+        most = max(rate * saved, _FEWEST * len(self._keys))  # or many keys would wait for ever
         self._allowance = min(most, self._allowance + rate * minutes) + rate * last
+        rows = min(max(self._per_key * saved, _FEWEST), self._rows + self._per_key * minutes)
+        self._rows = rows + self._per_key * last
 
 
 def _fair_level(counts: list[int], allowance: int) -> int:

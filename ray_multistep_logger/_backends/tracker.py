@@ -1,10 +1,14 @@
 """The base class of destinations beside the event files."""
 
+import os
 import uuid
+from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from .. import _limits
-from .._events.credentials import scrub
+from .._events.credentials import scrub, without_credentials
+from .._events.hparams import Setting
 
 _whole_states: dict[str, dict[str, Any]] = {}  # of trackers that were pickled less credentials
 
@@ -16,12 +20,22 @@ class RunInfo(NamedTuple):
     trial_id: str | None
 
 
+class Failure(Enum):
+    """What an error of a tracker's means."""
+
+    PASSING = auto()
+    REFUSED = auto()  # something in this call will never be taken
+    RUN_REFUSED = auto()  # nothing will be taken for this run, unless somebody acts
+    UNKNOWN = auto()
+
+
 class Tracker:
     """Subclass it to send a run's points somewhere else too, and pass it in `trackers=[...]`.
 
     Only `log_scalars` is needed. One thread calls the methods, on the driver or Train's controller.
-    They may block and raise: a call that raised is made again later. A tracker is pickled with its
-    callback, less attributes that look like credentials, so make connections in `open`.
+    They may block and raise: a call that raised is made again later, and points that keep raising
+    while others do not are left out. A tracker is pickled with its callback, less attributes that
+    look like credentials, so make connections in `open`.
 
     Args:
         points_per_minute: How many scalars each run may send. Denser keys are thinned to real
@@ -35,6 +49,11 @@ class Tracker:
     """The class name of Ray's own callback for this destination, which users are told to remove."""
     environment: tuple[str, ...] = ()
     """Prefixes of the driver's environment variables that Train's controller needs too."""
+
+    _variables: tuple[str, ...] = ()  # of the environment, which say where a run goes
+    _saved_variables: dict[str, str] | None = None  # what those were when this was pickled
+    _lacks_credentials = False
+    _rows_per_minute: int | None = None
 
     def __init__(self, *, points_per_minute: int | None = _limits.POINTS_PER_MINUTE) -> None:
         if isinstance(points_per_minute, bool) or not isinstance(points_per_minute, int | None):
@@ -76,10 +95,51 @@ class Tracker:
         if removed:  # the same process gets them back
             token = vars(self).setdefault("_whole_state", uuid.uuid4().hex)
             _whole_states[token], state["_whole_state"] = dict(vars(self)), token
+            state["_lacks_credentials"] = True
+        if self._variables:
+            values = (without_credentials(self._variable(name)) for name in self._variables)
+            state["_saved_variables"] = dict(zip(self._variables, values, strict=True))
         return dict.fromkeys(vars(self)) | state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_whole_states.get(state.get("_whole_state", ""), state))
+
+    # The rest is for our own trackers to override.
+
+    def _variable(self, name: str) -> str:
+        """One that a restored run's environment lacks keeps the value that it had."""
+        return os.environ.get(name) or (self._saved_variables or {}).get(name, "")
+
+    def _changes(self) -> list[str]:
+        """Say what means something else here than where this was pickled."""
+        changes = [
+            f"{name} is {now!r} here, and was {repr(before) if before else 'not set'}"
+            for name, before in (self._saved_variables or {}).items()
+            if (now := without_credentials(self._variable(name))) != before
+        ]
+        given: list[str] = []
+        scrub({k: v for k, v in os.environ.items() if k.startswith(self.environment)}, given)
+        if self._lacks_credentials and not given:
+            changes.append("its credentials were not saved, and the environment has none")
+        return changes
+
+    def _judge(self, error: BaseException) -> Failure:
+        causes: list[BaseException | None] = [error]
+        while (last := causes[-1]) and len(causes) < _limits.NESTING:
+            causes.append(last.__cause__ or last.__context__)
+        is_network = any(isinstance(cause, (ConnectionError, TimeoutError)) for cause in causes)
+        return Failure.PASSING if is_network else Failure.UNKNOWN
+
+    def _to_config(self, settings: list[Setting], name: Callable[..., str]) -> dict[str, Any]:
+        """Give the argument of `log_config`. `name` makes one that is free of a setting's path."""
+        return {name(setting.names): setting.shown for setting in settings}
+
+    def _check(self, run: Any) -> None:
+        """Raise if a client that sends in the background is getting nowhere."""
+
+    def _unconfirmed(self, run: Any) -> int:
+        """Count the points that such a client has taken, and may not have sent."""
+        return 0
 
 
 def check_trackers(trackers: Any) -> tuple[Tracker, ...]:

@@ -4,12 +4,16 @@ No `_hparams_/experiment` summary is ever written: TensorBoard would take its co
 run's and hide those of the others. Without it, the columns are all hparams and all scalars.
 """
 
+import json
 import math
 import numbers
 import reprlib
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import _limits
 from .._nested import is_vast, leaves
@@ -24,22 +28,37 @@ ROW_TAGS = (START, END)
 Value = bool | float | int | str
 
 
-def flatten(config: Mapping[Any, Any], hidden: list[str] | None = None) -> dict[str, Value]:
-    """Give a config's values as numbers, booleans and text, by their paths, less credentials.
+class Setting(NamedTuple):
+    """One value of a config."""
+
+    names: tuple[str, ...]  # its path
+    shown: Value
+    plain: Any  # with None, lists and mappings kept as such
+
+
+def settings(config: Mapping[Any, Any], hidden: list[str] | None = None) -> list[Setting]:
+    """Give a config's values, less credentials.
 
     The paths of those are added to `hidden`. With no such list, they are named in a warning.
     """
-    flat: dict[str, Value] = {}
+    found: list[Setting] = []
     left_out = [] if hidden is None else hidden
-    for names, value in leaves(config, _limits.CONFIG_VALUES):
-        path = to_utf8("/".join(f"{name}" for name in names))
-        if not is_credential(path, value, shown := _to_value(value)):
-            flat[path] = shown
+    for path, value in leaves(config, _limits.CONFIG_VALUES):
+        names, shown = tuple(to_utf8(f"{name}") for name in path), _to_value(value)
+        plain, name = _to_plain(value, shown), "/".join(names)
+        texts = [shown, repr(plain)] if isinstance(plain, (list, dict)) else [shown]
+        if any(is_credential(name, value, text) for text in texts):
+            left_out.append(name)
         else:
-            left_out.append(path)
+            found.append(Setting(names, shown, plain))
     if hidden is None:
         warn_hidden(left_out)
-    return flat
+    return found
+
+
+def to_row(found: list[Setting]) -> dict[str, Value]:
+    """Give numbers, booleans and short texts, by their paths."""
+    return {"/".join(names): _cut(shown, _limits.CONFIG_TEXT) for names, shown, _ in found}
 
 
 def warn_hidden(paths: list[str]) -> None:
@@ -50,15 +69,15 @@ def warn_hidden(paths: list[str]) -> None:
         )
 
 
-def flatten_or_warn(
+def settings_or_warn(
     config: Mapping[Any, Any], trouble: Trouble, hidden: list[str] | None = None
-) -> dict[str, Value]:
+) -> list[Setting]:
     """For a config that Ray was given, where no call of the user's is there to refuse."""
     try:
-        return flatten(config, hidden)
+        return settings(config, hidden)
     except ValueError as error:
         trouble.warn_once("config", f"a config is left out of the logs: {error}.")
-        return {}
+        return []
 
 
 def start(values: dict[str, Value]) -> bytes:
@@ -117,6 +136,25 @@ def _to_value(value: Any) -> Value:
         shown = str(getattr(value, "__name__", value) if callable(value) else value)
     except Exception:  # anybody's __str__
         shown = type(value).__name__
-    return to_utf8(
-        shown if len(shown) <= _limits.CONFIG_TEXT else shown[: _limits.CONFIG_TEXT] + "..."
-    )
+    return to_utf8(_cut(shown, _limits.TRACKER_TEXT))
+
+
+def _cut(value: Any, most: int) -> Any:
+    return value[:most] + "..." if isinstance(value, str) and len(value) > most else value
+
+
+def _to_plain(value: Any, shown: Value) -> Any:
+    """Give what JSON can hold, or else `shown`."""
+
+    def convert(inner: Any) -> Any:
+        if isinstance(inner, Mapping):
+            return {f"{name}": one for name, one in inner.items()}
+        if isinstance(inner, (np.ndarray, np.generic)) and inner.size <= _limits.CONFIG_VALUES:
+            return inner.tolist()
+        is_list = isinstance(inner, Sequence) and not isinstance(inner, bytes)
+        return list(inner) if is_list and len(inner) <= _limits.CONFIG_VALUES else _to_value(inner)
+
+    if type(value) is not str and not is_vast(value):
+        with suppress(Exception):  # anybody's container
+            return json.loads(json.dumps(value, default=convert))
+    return shown

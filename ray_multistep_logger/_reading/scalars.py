@@ -148,7 +148,7 @@ def _config_finder(source: Source, folders: Folders) -> Callable[[str], tuple[st
         if source.config and name:
             return find("")
         if stored := source.config or (name in folders and stored_config(source.root.child(name))):
-            return name, hparams.flatten_or_warn(stored, Trouble(), hidden=[])
+            return name, hparams.to_row(hparams.settings_or_warn(stored, Trouble(), hidden=[]))
         # A Train run's row is in its first rank's folder.
         for holder in folders.get(name), folders.get(join(name, "rank_0")):
             if holder and holder.row:

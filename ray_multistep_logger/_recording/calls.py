@@ -209,15 +209,15 @@ def flush() -> None:
 
 def record_hparams(values: Mapping[str, Any], scope: Scope | None = None) -> None:
     """Give the run itself a row in the HParams tab, unless the callback does."""
-    record_row(scope or router.scope(), hparams.START, values, hparams.flatten(values), time())
+    record_row(scope or router.scope(), hparams.START, values, hparams.settings(values), time())
 
 
 def record_row(
-    scope: Scope, tag: str, given: Mapping[str, Any], flat: dict[str, hparams.Value], now: float
+    scope: Scope, tag: str, given: Mapping[str, Any], settings: list[hparams.Setting], now: float
 ) -> None:
     if scope.recorder.refuses():
         return
-    first = scope.buffer.memo.setdefault(tag, flat)
+    first = scope.buffer.memo.setdefault(tag, flat := hparams.to_row(settings))
     if later := [name for name, value in flat.items() if first.get(name) != value]:
         scope.recorder.trouble.warn_once(
             "second row",
@@ -225,7 +225,7 @@ def record_row(
             "Log all hyperparameters in one call.",
         )
     if not scope.recorder.exact:
-        scope.recorder.buffer.others.append(Config(flat))
+        scope.recorder.buffer.others.append(Config(settings))
     scope.extra(tag, ROW, dict(given), hparams.start(flat), 0, now)
 
 

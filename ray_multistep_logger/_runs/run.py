@@ -6,7 +6,7 @@ from typing import Any
 from .. import _limits
 from .._backends.event_files import EventFiles
 from .._backends.tracked_run import TrackedRun
-from .._events.hparams import ROW_TAGS
+from .._events.hparams import ROW_TAGS, Setting
 from .._folders import join
 from .._journal.journal import Journal
 from .._journal.marks import Mark, step_of
@@ -36,7 +36,7 @@ class Run:
         self.mark_files = mark_files
         self._files = files
         self._tracked = tracked
-        self._config: dict[str, Any] | None = None
+        self._config: list[Setting] | None = None
 
     def find_mark(self, checkpoint: str, donor: MarkFiles | None = None) -> Mark:
         """For a checkpoint that has none, give a guess: each curve's last stored step."""
@@ -54,7 +54,7 @@ class Run:
         )
         return Mark(0, {}, {}, count_from)
 
-    def configure(self, config: dict[str, Any]) -> None:
+    def configure(self, config: list[Setting]) -> None:
         for tracked in self._tracked if config != self._config else ():
             tracked.configure(config)
         self._config = config

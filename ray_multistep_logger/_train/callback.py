@@ -95,7 +95,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         self.__dict__.update(state)
         os.environ.update(environment)
         for tracker, whole_state in zip(self._settings().trackers, whole_states, strict=False):
-            vars(tracker).update(whole_state)
+            vars(tracker).update({"_lacks_credentials": False} | whole_state)
 
     def setup(self, **info: Any) -> None:
         """The first hook that Tune calls, and Train v1 with it."""

@@ -81,7 +81,9 @@ class Controller:
         self._validating: list[tuple[int, dict[str, Any], dict[str, Any]]] = []
 
         hidden: list[str] = []
-        config = hparams.flatten_or_warn(run_context.train_loop_config or {}, self._trouble, hidden)
+        config = hparams.settings_or_warn(
+            run_context.train_loop_config or {}, self._trouble, hidden
+        )
         self._run.configure(config)
         # Inside Tune, the trial's own row has what was searched.
         self._has_row = bool(config) and options.hparams in ("all", None if trial else "searched")
@@ -90,7 +92,7 @@ class Controller:
         if self._has_row or options.trackers:
             hparams.warn_hidden(hidden)
         if self._has_row:
-            self._write_row(hparams.START, hparams.start(config))
+            self._write_row(hparams.START, hparams.start(hparams.to_row(config)))
 
     def start_attempt(self, ranks: int) -> RankSetup:
         if restarts := bool(self._journal.attempt):

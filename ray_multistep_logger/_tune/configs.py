@@ -9,6 +9,7 @@ from .._trouble import Trouble
 
 class Config:
     def __init__(self, trial: Any, which: str, trouble: Trouble) -> None:
+        self.settings: list[hparams.Setting] = []
         self.values: dict[str, hparams.Value] = {}
         self.hidden: list[str] = []
         self.changing: dict[str, float] = {}
@@ -21,14 +22,15 @@ class Config:
     def read(self) -> None:
         """Call it as an attempt starts: PBT changes `trial.config` while the old one reports."""
         self.hidden = []
-        self.values = hparams.flatten_or_warn(self._trial.config, self._trouble, self.hidden)
+        self.settings = hparams.settings_or_warn(self._trial.config, self._trouble, self.hidden)
+        self.values = hparams.to_row(self.settings)
         first = self._first = self.values if self._first is None else self._first
         self._changed.update(
             name for name, value in self.values.items() if value != first.get(name)
         )
         # Those that it only may change count too, or a lineage's schedule would lack its start.
         names = self._changed.union(
-            hparams.flatten_or_warn(_ray_compat.mutations(), self._trouble, [])
+            hparams.to_row(hparams.settings_or_warn(_ray_compat.mutations(), self._trouble, []))
         )
         self.changing = {
             name: float(value)

@@ -53,7 +53,7 @@ class TrialRun:
         self.actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
         self._checkpoint, self._begun_in_setup = "", False
         self._config.read()
-        self._run.configure(self._config.values)
+        self._run.configure(self._config.settings)
         if self._options.trackers:
             hparams.warn_hidden(self._config.hidden)
         if saved or self.starts > 1 or self.trial.last_result.get("training_iteration"):

@@ -190,14 +190,14 @@ class WriterCore:
             run_name, global_step = None, run_name
         if not isinstance(hparam_dict, Mapping):
             raise TypeError(f"hparam_dict must be a mapping, got {checks.describe(hparam_dict)}")
-        flat = hparams.flatten(hparam_dict)
+        settings = hparams.settings(hparam_dict)
         path = os.fspath(name or run_name or str(time.time()))
         if os.path.isabs(path) and (own := os.path.abspath(vars(self)["log_dir"])) in f"{path}/":
             path = os.path.relpath(path, own)  # a common way to name the writer's own run
         row = to_folders(*(part for part in path.split("/") if part != "."))
         _, now = self._add_scalars({row: _to_values(metric_dict)}, "hparams", global_step, None)
         scope = self._scope().child(row)
-        record_row(scope, WRITERS_ROW, hparam_dict, flat, now)
+        record_row(scope, WRITERS_ROW, hparam_dict, settings, now)
         scope.extra(hparams.END, ROW, None, hparams.end(failed=False), 0, now)
 
     def flush(self) -> None:

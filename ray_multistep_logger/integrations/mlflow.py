@@ -1,20 +1,51 @@
 """MLflow as a tracker."""
 
 import importlib.util
+import itertools
 import os
 import re
+import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlparse
 
-from .._backends.tracker import Tracker
+from .. import _limits
+from .._backends.names import with_suffix
+from .._backends.tracker import Failure, Tracker
+from .._events.credentials import without_credentials
+from .._trouble import warn_once
 
 __all__ = ["MLflowTracker"]
 
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _LONGEST_NAME = 240  # MLflow takes 250, and a parameter's name may get a number
+_LONGEST_VALUE = 6000
+_LONGEST_IMAGE = 130  # MLflow adds 100 characters to an image's key, for the name of its file
+_RUN_REFUSALS = ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED", "UNAUTHENTICATED")
+
+
+class _Paths:
+    """In MLflow's file store a name is a path, so `time` and `time/gen` cannot both exist."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._given: dict[str, str] = {}
+        self._folders: set[str] = set()
+        self._files: set[str] = set()
+        for name in taken:
+            self(name)
+
+    def __call__(self, name: str) -> str:
+        if name not in self._given:
+            path, folders = _as_file(name), {name[: at.start()] for at in re.finditer("/", name)}
+            if name in self._folders or folders & self._files:
+                path, folders = with_suffix(path.replace("/", "_"), name), set()
+                warn_once("file store", f"MLflow's file store has {name!r} as {path!r}.")
+            self._given[name] = path
+            self._files.add(path)
+            self._folders |= folders
+        return self._given[name]
 
 
 @dataclass
@@ -22,6 +53,8 @@ class _Run:
     client: Any
     id: str
     parameters: dict[str, str]
+    metric_name: Callable[[str], str]
+    parameter_name: Callable[[str], str]
 
 
 class MLflowTracker(Tracker):
@@ -36,6 +69,9 @@ class MLflowTracker(Tracker):
 
     replaces = "MLflowLoggerCallback"
     environment = ("MLFLOW_", "DATABRICKS_")
+
+    _variables = ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")
+    _host = ""  # on which it was made
 
     def __init__(
         self,
@@ -64,22 +100,23 @@ class MLflowTracker(Tracker):
             raise ValueError(f"tags: MLflow takes no name such as {refused[0]!r}")
         self._experiment_name = experiment_name
         self._tracking_uri = _checked(os.fspath(tracking_uri or mlflow.get_tracking_uri()))
-        if not tracking_uri and self._tracking_uri == os.environ.get("MLFLOW_TRACKING_URI"):
-            self._tracking_uri = ""  # so that a restored run finds any password there again
+        self._host = socket.gethostname()
 
     def open(self, run: Any) -> _Run:
         import mlflow
 
-        client = mlflow.MlflowClient(self._tracking_uri or None)
+        client = mlflow.MlflowClient(self._uri() or None)
         experiment = self._experiment_id(client, run.experiment)
-        if found := client.search_runs([experiment], f"tags.multistep_id = '{run.id}'"):
-            client.update_run(found[0].info.run_id, status="RUNNING")
-            return _Run(client, found[0].info.run_id, dict(found[0].data.params))
-        ours = {"multistep_id": run.id}
-        if run.trial_id:
-            ours |= {"trial_id": run.trial_id, "trial_name": run.name}
-        made = client.create_run(experiment, tags=self._tags | ours, run_name=run.name)
-        return _Run(client, made.info.run_id, {})
+        if runs := client.search_runs([experiment], f"tags.multistep_id = '{run.id}'"):
+            client.update_run((found := runs[0]).info.run_id, status="RUNNING")
+        else:
+            ours = {"multistep_id": run.id}
+            if run.trial_id:
+                ours |= {"trial_id": run.trial_id, "trial_name": run.name}
+            found = client.create_run(experiment, tags=self._tags | ours, run_name=run.name)
+        taken = found.data.metrics, found.data.params
+        names = [_Paths(some) if _is_path(client.tracking_uri) else str for some in taken]
+        return _Run(client, found.info.run_id, dict(found.data.params), *names)
 
     def log_config(self, run: _Run, config: dict[str, Any]) -> None:
         """A parameter cannot change, so a later value is `name.2`, `name.3` and so on."""
@@ -87,11 +124,13 @@ class MLflowTracker(Tracker):
 
         new = {}
         for name, value in config.items():
-            names = [name]
-            while names[-1] in run.parameters:
-                names.append(f"{name}.{len(names) + 1}")
-            if len(names) == 1 or run.parameters[names[-2]] != str(value):
-                new[names[-1]] = str(value)
+            numbered = (f"{name}.{number}" for number in itertools.count(2))
+            free = itertools.chain([name], (other for other in numbered if other not in config))
+            text, latest = str(value)[:_LONGEST_VALUE], None
+            while (stored := run.parameter_name(next(free))) in run.parameters:
+                latest = run.parameters[stored]
+            if text != latest:
+                new[stored] = text
         if new:
             run.client.log_batch(run.id, params=[Param(*p) for p in new.items()], synchronous=True)
             run.parameters |= new
@@ -100,16 +139,18 @@ class MLflowTracker(Tracker):
         from mlflow.entities import Metric
 
         metrics = [
-            Metric(key, value, max(0, int(at * 1000)), step) for key, value, step, at in points
+            Metric(run.metric_name(key), value, max(0, int(at * 1000)), step)
+            for key, value, step, at in points
         ]
         run.client.log_batch(run.id, metrics, synchronous=True)
 
     def log_item(self, run: _Run, key: str, kind: str, value: Any, step: int) -> None:
         if kind == "text":
-            run.client.log_text(run.id, value, f"text/{key}/{step}.txt")
+            run.client.log_text(run.id, value, f"text/{_as_file(key)}/{step}.txt")
         elif kind == "image":
             # An image's key is held to a stricter rule than a metric's.
-            plain = re.sub(r"[^-/. \w]", lambda found: f"-{ord(found[0]):x}-", key, flags=re.ASCII)
+            plain = re.sub(r"[^-/. \w]", "_", key, flags=re.ASCII)[:_LONGEST_IMAGE]
+            plain = key if plain == key else with_suffix(plain.rstrip("/"), key)
             now = int(time.time() * 1000)
             run.client.log_image(
                 run.id, value, key=plain, step=step, timestamp=now, synchronous=True
@@ -126,13 +167,53 @@ class MLflowTracker(Tracker):
         name = "/".join(part if part.strip(".") else "_" for part in parts)
         return f"_{name}" if name.startswith("..") else name
 
+    def _uri(self) -> str:
+        """A restored run finds a password in the environment again. Release 0.2 saved no URI."""
+        given = os.environ.get("MLFLOW_TRACKING_URI", "")
+        is_ours = not self._tracking_uri or without_credentials(given) == self._tracking_uri
+        return given if is_ours else self._tracking_uri
+
+    def _changes(self) -> list[str]:
+        changes, uri = super()._changes(), self._uri()
+        if not uri:
+            changes.append(
+                "MLFLOW_TRACKING_URI is not set here, so the runs go to MLflow's default"
+            )
+        elif self._host not in ("", socket.gethostname()) and _is_on_a_disk(uri):
+            path = uri.removeprefix("sqlite:///").removeprefix("file://")
+            if not os.path.exists(path):
+                changes.append(f"{path} was on {self._host}, and is made anew here")
+        return changes
+
+    def _judge(self, error: BaseException) -> Failure:
+        if isinstance(error, ImportError):  # of what its store needs
+            return Failure.RUN_REFUSED
+        code = getattr(error, "error_code", None)
+        if code in _RUN_REFUSALS or (code and re.search(r"'active'|non-active", str(error))):
+            return Failure.RUN_REFUSED  # the run or its experiment may have been deleted
+        return Failure.REFUSED if code == "INVALID_PARAMETER_VALUE" else super()._judge(error)
+
     def _experiment_id(self, client: Any, rays_name: str | None) -> str:
-        name = self._experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if not name and (given := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        name = self._experiment_name or self._variable("MLFLOW_EXPERIMENT_NAME")
+        if not name and (given := self._variable("MLFLOW_EXPERIMENT_ID")):
             return given
         name = name or rays_name or "Default"
         found = client.get_experiment_by_name(name)
         return str(found.experiment_id if found else client.create_experiment(name))
+
+
+def _is_path(uri: str) -> bool:
+    return urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks")
+
+
+def _is_on_a_disk(uri: str) -> bool:
+    return uri.startswith("sqlite:///") or _is_path(uri)
+
+
+def _as_file(name: str) -> str:
+    """Letters of other scripts take several bytes each."""
+    cut = name.encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip("/")
+    return name if len(name.encode()) <= _limits.FOLDER_NAME_BYTES else with_suffix(cut, name)
 
 
 def _checked(uri: str) -> str:
@@ -152,11 +233,10 @@ def _checked(uri: str) -> str:
         raise ValueError(
             f"tracking_uri: MLflow knows no scheme {uri.partition(':')[0]!r}"
         ) from None
-    is_path = urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks")
     allowed = getattr(environment_variables, "MLFLOW_ALLOW_FILE_STORE", None)
-    if is_path and allowed and not allowed.get():
+    if _is_path(uri) and allowed and not allowed.get():
         raise ValueError(
             f"tracking_uri: MLflow no longer writes to a plain path such as {uri!r}. Give "
             '"sqlite:///mlflow.db" or a server, or set MLFLOW_ALLOW_FILE_STORE=true'
         )
-    return uri
+    return os.path.abspath(uri) if _is_path(uri) and not uri.startswith("file:") else uri

@@ -2,34 +2,67 @@
 
 import inspect
 import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._backends.tracker import Tracker
+from .. import _limits
+from .._backends.tracker import Failure, Tracker
+from .._events.hparams import Setting
+from .._trouble import warn_once
 
 __all__ = ["WandbTracker"]
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
 _MOST_BINS = 512
 _AXES = "step/"
-# The driver's output and machine say nothing about any one run.
-_SETTINGS = {"console": "off", "x_disable_stats": True, "silent": True}
+_UPLOADS_EVERY = 15.0  # seconds, by W&B's client
+_SETTINGS = {
+    # The driver's output and machine say nothing about any one run.
+    "console": "off",
+    "x_disable_stats": True,
+    "silent": True,
+    "sagemaker_disable": True,  # or every trial gets the job's run id
+    "finish_timeout_raises": True,
+}
+_VARIABLES = {
+    "WANDB_PROJECT": "project",
+    "WANDB_ENTITY": "entity",
+    "WANDB_MODE": "mode",
+    "WANDB_RUN_GROUP": "group",
+    "WANDB_NAME": "name",
+}
+
+
+class NotUploaded(Exception):
+    """W&B's client has given up on the end of a run."""
 
 
 @dataclass
 class _Run:
     run: Any
     keys: set[str] = field(default_factory=set)
+    unconfirmed: deque[tuple[float, int]] = field(default_factory=deque)  # when, and how many
+    error: NotUploaded | None = None
 
     def cells(self, key: str, value: Any, step: int) -> dict[str, Any]:
         """W&B's own step only grows, so each key has an axis of its own."""
         if key not in self.keys:
-            self.run.define_metric(_AXES + key, hidden=True, summary="none")
-            self.run.define_metric(key, step_metric=_AXES + key, step_sync=False)
+            name = key.replace(".", "\\.")  # or it means a nested value
+            self.run.define_metric(_AXES + name, hidden=True, summary="none")
+            self.run.define_metric(name, step_metric=_AXES + name, step_sync=False)
             self.keys.add(key)
         return {key: value, _AXES + key: step}
+
+    def log(self, rows: list[dict[str, Any]], points: int) -> None:
+        for row in rows:
+            self.run.log(row)
+        self.unconfirmed.append((time.monotonic(), points))
 
 
 class WandbTracker(Tracker):
@@ -37,12 +70,15 @@ class WandbTracker(Tracker):
 
     Args:
         project: By default, what W&B itself would use.
-        points_per_minute: How many scalars each run may send. With None, all are sent.
+        points_per_minute: How many scalars each run may send. With None, all are sent. Up to the
+            default, no key gets more than 960, since W&B advises under 1,000 rows a minute.
         **init: For `wandb.init`. `group` is by default the name of Ray's experiment.
     """
 
     replaces = "WandbLoggerCallback"
     environment = ("WANDB_",)
+
+    _variables = (*_VARIABLES, "WANDB_BASE_URL")
 
     def __init__(
         self, project: str | None = None, *, points_per_minute: int | None = 6000, **init: Any
@@ -64,7 +100,7 @@ class WandbTracker(Tracker):
             settings = settings.model_dump(exclude_unset=True, exclude_computed_fields=True)
         if init.get("dir"):
             init["dir"] = os.path.abspath(init["dir"])
-        self._init = {"project": project, **init, "settings": _SETTINGS | settings}
+        self._init = {"project": project, **init, "settings": settings}
         try:
             wandb.Settings(**self._init["settings"])
             wandb.Settings(**{k: v for k in ("project", "mode") if (v := self._init.get(k))})
@@ -79,10 +115,33 @@ class WandbTracker(Tracker):
     def open(self, run: Any) -> _Run:
         import wandb
 
-        defaults = {"name": run.name, "group": run.experiment}
-        for name, variable in ("name", "WANDB_NAME"), ("group", "WANDB_RUN_GROUP"):
-            defaults[name] = os.environ.get(variable) or defaults[name]
-        made = wandb.init(**defaults | self._init, id=run.id, resume="allow", reinit="create_new")
+        def stop() -> None:
+            warn_once(
+                ("stop", run.id),
+                f"the Stop button of {run.name!r} was pressed in W&B. That cannot end one trial, "
+                "so the experiment goes on.",
+            )
+
+        init = {"name": run.name, "group": run.experiment}
+        given = self._init["settings"]
+        init |= {
+            n: v for name, n in _VARIABLES.items() if n not in given and (v := self._variable(name))
+        }
+        init |= {name: value for name, value in self._init.items() if value is not None}
+        # At exit, the client waits for each start and each end that is still under way.
+        ours: dict[str, Any] = dict.fromkeys(
+            ("init_timeout", "finish_timeout"), _limits.TRACKER_STALL
+        )
+        ours["stop_fn"] = stop
+        if url := self._variable("WANDB_BASE_URL"):
+            ours["base_url"] = url
+        init["settings"] = _SETTINGS | ours | given
+        try:
+            made = wandb.init(**init, id=run.id, resume="allow", reinit="create_new")
+        except Exception:
+            with suppress(Exception):  # or the id stays "in use" for the rest of the process
+                wandb.setup().assert_service().inform_finish(run_id=run.id)
+            raise
         if run.trial_id:
             made.config.update({"trial_id": run.trial_id}, allow_val_change=True)
         return _Run(made)
@@ -91,13 +150,10 @@ class WandbTracker(Tracker):
         run.run.config.update(config, allow_val_change=True)
 
     def log_scalars(self, run: _Run, points: list[tuple[str, float, int, float]]) -> None:
-        rows: list[dict[str, Any]] = []  # a row costs far more than a key in it
-        for key, value, step, wall_time in sorted(points, key=lambda point: point[3]):
-            if not rows or rows[-1]["_timestamp"] != wall_time or key in rows[-1]:
-                rows.append({"_timestamp": wall_time})
-            rows[-1] |= run.cells(key, value, step)
-        for row in rows:
-            run.run.log(row)
+        rows: dict[int, dict[str, Any]] = {}
+        for (key, value, step, wall_time), row in zip(points, _to_rows(points), strict=True):
+            rows.setdefault(row, {"_timestamp": wall_time}).update(run.cells(key, value, step))
+        run.log([rows[row] for row in sorted(rows)], len(points))
 
     def log_item(self, run: _Run, key: str, kind: str, value: Any, step: int) -> None:
         import wandb
@@ -109,12 +165,85 @@ class WandbTracker(Tracker):
             starts = np.arange(0, len(counts), -(-len(counts) // _MOST_BINS))
             merged = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
             value = wandb.Histogram(np_histogram=merged)
-        run.run.log(run.cells(key, value, step))
+        run.log([run.cells(key, value, step)], 1)
 
     def close(self, run: _Run, status: str) -> None:
-        run.run.finish(exit_code=_EXIT_CODES[status])
+        try:
+            run.run.finish(exit_code=_EXIT_CODES[status])
+        except TimeoutError:
+            folder = os.path.dirname(run.run.dir)
+            run.error = NotUploaded(f"its end timed out. To send the rest: wandb sync {folder}")
+        if run.error:
+            raise run.error
 
     def rename(self, key: str) -> str:
         """A star is a pattern there, W&B's own keys start with "_", and images' keys are paths."""
         name = key.replace("*", "_").replace("..", "__")
         return f"logged_{name}" if name.startswith(("_", "/", _AXES)) else name
+
+    @property
+    def _rows_per_minute(self) -> int | None:  # type: ignore[override]
+        is_usual = (self.points_per_minute or 0) <= _limits.POINTS_PER_MINUTE
+        return _limits.WANDB_ROWS if is_usual else None
+
+    def _to_config(self, settings: list[Setting], name: Callable[..., str]) -> dict[str, Any]:
+        config: dict[str, Any] = {}
+        for (*outer, last), _, plain in settings:
+            inner = config
+            for part in outer:
+                if not isinstance(inner.get(part), dict):
+                    inner[part] = {}
+                inner = inner[part]
+            inner[last] = plain
+        return {name((key,)) if key == "_wandb" else key: value for key, value in config.items()}
+
+    def _judge(self, error: BaseException) -> Failure:
+        import wandb
+
+        # The client retries whatever may pass, and raises for that only when its time is up.
+        is_late = any(
+            words in str(error).lower() for words in ("deadline", "timed out", "retrying")
+        )
+        if isinstance(error, NotUploaded) or (isinstance(error, wandb.Error) and not is_late):
+            return Failure.REFUSED
+        return super()._judge(error)
+
+    def _check(self, run: _Run) -> None:
+        """`run.status()` is empty, so this asks as the client's own progress display does."""
+        from wandb.proto.wandb_internal_pb2 import Record
+
+        if run.run.offline or run.run.disabled:
+            run.unconfirmed.clear()
+        if run.error or not run.unconfirmed:
+            return
+        asked = run.run._interface._deliver(Record(request={"operations": {}}))
+        answer = asked.wait_or(timeout=_limits.TRACKER_STALL).response.operations_response
+        for operation in answer.operation_stats.operations:
+            if operation.error_status or operation.runtime_seconds > _limits.TRACKER_SILENCE:
+                cause = operation.error_status or f"{operation.runtime_seconds:.0f} s so far"
+                raise ConnectionError(f"{operation.desc}: {cause}")
+        sent_before = time.monotonic() - _UPLOADS_EVERY - _limits.TRACKER_SILENCE
+        while run.unconfirmed and run.unconfirmed[0][0] < sent_before:
+            run.unconfirmed.popleft()
+
+    def _unconfirmed(self, run: _Run) -> int:
+        return sum(points for _, points in list(run.unconfirmed))
+
+
+def _to_rows(points: list[tuple[str, float, int, float]]) -> list[int]:
+    """Number each point's row. Points that were logged together share one.
+
+    If that makes more rows than W&B advises, each point joins a row of the key that has the most.
+    """
+    places: dict[str, list[int]] = {}
+    for index, point in enumerate(points):
+        places.setdefault(point[0], []).append(index)
+    times, rows = np.array([point[3] for point in points]), np.empty(len(points), int)
+    moments, densest = np.unique(times), np.sort(times[max(places.values(), key=len)])
+    if not len(densest) <= len(moments) <= _limits.WANDB_ROWS * _limits.TRACK_EVERY / 60:
+        moments = densest
+    for own in places.values():
+        order = np.arange(len(own))  # each needs a row of its own, after that of the one before
+        slack = np.clip(np.searchsorted(moments, times[own]) - order, 0, len(moments) - len(own))
+        rows[own] = np.maximum.accumulate(slack) + order
+    return list(rows.tolist())

@@ -2,6 +2,8 @@
 
 import json
 import math
+import pickle
+import socket
 import subprocess
 import sys
 
@@ -15,11 +17,11 @@ from helpers import checkpoint_at, first_time, line, step_in, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
-    flush,
     log,
     log_dict,
     log_histogram,
     log_image,
+    log_series,
     log_text,
     log_to,
 )
@@ -34,7 +36,11 @@ AWKWARD += ["a*", "*b*c", "_step", "step/acc_5", "a:b", "a.b", "a b"]
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
     """Making one takes seconds, so each test has an experiment in it."""
-    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+    import mlflow
+
+    uri = f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+    mlflow.MlflowClient(uri).search_experiments()  # now: MLflow 3.0 then removes pytest's handlers
+    return uri
 
 
 def mlflow_runs(uri, experiment):
@@ -106,9 +112,9 @@ def test_a_changed_parameter_gets_a_number(database):
     tracker = MLflowTracker(database, "changes")
     info = type("Run", (), {"id": "a1", "name": "n", "experiment": None, "trial_id": None})
     for rate in (1, 2, 2, 1):
-        tracker.log_config(tracker.open(info), {"lr": rate, "long": "x" * 1000})
+        tracker.log_config(tracker.open(info), {"lr": rate, "lr.3": 0, "long": "x" * 7000})
     _, [run] = mlflow_runs(database, "changes")
-    assert run.data.params == {"lr": "1", "lr.2": "2", "lr.3": "1", "long": "x" * 1000}
+    assert run.data.params == {"lr": "1", "lr.2": "2", "lr.3": "0", "lr.4": "1", "long": "x" * 6000}
 
 
 def test_wandb_takes_every_key_and_kind(tmp_path, warned):
@@ -189,24 +195,82 @@ def test_trains_controller_gets_the_settings_and_its_workers_do_not(
     assert (run.curves, run.data.tags["api_key"]) == ({"rank_0/loss": [(1, 1)]}, "kept")
 
 
-@pytest.mark.release
-def test_a_server_that_stops_and_starts_again(tmp_path, warned, limits, monkeypatch):
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    limits(TRACK_EVERY=0.1, TRACKER_BACKOFF=1)
+@pytest.mark.long
+def test_a_server_that_stops_and_starts_again(tmp_path, warned):
+    """The client has its default settings, so it retries for minutes and raises nothing."""
     server = MLflowServer(tmp_path)
     with server, log_to(tmp_path / "run", trackers=[MLflowTracker(server.url, "Default")]):
         log("a", 0, 0)
         wait_for(lambda: [run for run in mlflow_runs(server.url, "Default")[1] if run.curves])
         server.__exit__()
-        log("a", 1, 1)
-        flush()
+        log_series("a", np.arange(1, 300))
         wait_for(warned)
         server.__enter__()
-        log("a", 2, 2)
+        log("a", 300)
+        wait_for(lambda: warned()[1:], timeout=150)
     _, [run] = mlflow_runs(f"sqlite:///{tmp_path}/mlflow.db", "Default")
-    assert (run.curves, run.info.status) == ({"a": line(range(3))}, "FINISHED")
+    assert (run.curves, run.info.status) == ({"a": line(range(301))}, "FINISHED")
+    silent, recovered = warned()
+    assert "has not answered for 20 s" in silent
+    assert "works again" in recovered
+
+
+@pytest.mark.parametrize("what", ["experiment", "run"])
+def test_what_was_deleted_is_said_once_and_holds_nothing_up(
+    tmp_path, database, warned, limits, what
+):
+    limits(TRACK_EVERY=0.05, RETRY_AFTER=0.01, TRACKER_STALL=1000, TRACKER_END=1000)
+    with log_to(tmp_path / "first", trackers=[tracker := MLflowTracker(database, f"a {what}")]):
+        pass
+    client, [first] = mlflow_runs(database, f"a {what}")
+    if what == "experiment":
+        client.delete_experiment(first.info.experiment_id)
+    with log_to(tmp_path / "second", trackers=[tracker]):
+        if what == "run":
+            [second] = wait_for(lambda: mlflow_runs(database, "a run")[1][:-1])
+            client.delete_run(second.info.run_id)
+        log_series("a", np.ones(10))
+    refused, count = warned()
+    assert "refuses the run 'second'" in refused
+    assert "deleted" in refused
+    assert "(10 of 'second')" in count
+
+
+def test_the_file_store_gets_every_key_once(tmp_path, warned, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    keys = ["time", "time/gen", "loss/a", "loss", "损" * 200]
+    with log_to(tmp_path / "run", trackers=[MLflowTracker(tmp_path / "mlruns", "files")]):
+        log_dict({key: number for number, key in enumerate(keys)}, 0)
+        log_image("i" * 200, np.zeros((2, 2)))
+        log_text("文" * 200, "text")
+    _, [run] = mlflow_runs(str(tmp_path / "mlruns"), "files")
+    assert sorted(run.curves.values()) == [[(0, number)] for number in range(len(keys))]
+    assert {"time", "loss/a"} < set(run.curves)
+    assert len([*tmp_path.rglob("iii*.png"), *tmp_path.rglob("0.txt")]) == 2
     [warning] = warned()
-    assert "will be tried again" in warning
+    assert "MLflow's file store has" in warning
+
+
+def test_settings_mean_the_same_where_a_tracker_is_restored(
+    tmp_path, database, warned, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", database)
+        patch.setenv("MLFLOW_EXPERIMENT_NAME", "restored")
+        saved = pickle.dumps(MLflowTracker(database)), pickle.dumps(MLflowTracker())
+    for one in saved:
+        with log_to(tmp_path / "run", trackers=[pickle.loads(one)]):
+            log("a", 0)
+    assert [run.curves for run in mlflow_runs(database, "restored")[1]] == [{"a": line([0])}] * 2
+    assert warned() == []
+
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "other")
+    moved = pickle.loads(pickle.dumps(MLflowTracker(f"sqlite:///{tmp_path}/absent.db")))
+    monkeypatch.setattr(socket, "gethostname", lambda: "another machine")
+    assert "absent.db was on" in moved._changes()[0]
+    with log_to(tmp_path / "run", trackers=[pickle.loads(saved[0])]):
+        [warning] = warned()
+    assert "MLFLOW_EXPERIMENT_NAME is 'other' here, and was 'restored'" in warning
 
 
 @pytest.mark.parametrize(
@@ -218,12 +282,17 @@ def test_a_server_that_stops_and_starts_again(tmp_path, warned, limits, monkeypa
         (lambda: WandbTracker(id="x"), "sets 'id' itself"),
         (lambda: WandbTracker("a/b"), "project"),
         (lambda: WandbTracker(mode="sideways"), "mode .*'offline'"),
-        (lambda: MLflowTracker("mlflow.db"), "sqlite:///"),
     ],
 )
 def test_a_wrong_argument_raises_when_the_tracker_is_made(make, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         make()
+
+
+def test_a_plain_path_that_mlflow_no_longer_takes_is_refused():
+    pytest.importorskip("mlflow", "3.18", reason="an older MLflow may take it")
+    with pytest.raises(ValueError, match="sqlite:///"):
+        MLflowTracker("mlflow.db")
 
 
 @pytest.mark.parametrize(("kind", "extra"), [(MLflowTracker, "mlflow"), (WandbTracker, "wandb")])

@@ -2,7 +2,12 @@ import pytest
 import torch
 
 from ray_multistep_logger._events.credentials import without_credentials
-from ray_multistep_logger._events.hparams import flatten
+from ray_multistep_logger._events.hparams import settings, to_row
+
+
+def flatten(config):
+    return to_row(settings(config))
+
 
 RANDOM = "Zq8" * 8
 NAMES = """OPENAI_KEY encryption_key PGPASSWORD db_pass password1 AWSSecretKey apiKey api_tokens

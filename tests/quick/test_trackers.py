@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 import threading
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -87,12 +88,13 @@ def quickly(limits):
 
 
 @given(
+    st.none() | st.integers(20, 100),
     st.lists(st.lists(st.floats(width=32), max_size=150), min_size=1, max_size=6),
     st.integers(60, 600),
     st.lists(st.floats(0, 0.5), min_size=6, max_size=6),
 )
-def test_thinning(rounds, per_minute, minutes):
-    budget, logged, sent, spent = Budget(per_minute), {}, {}, 0
+def test_thinning(per_key, rounds, per_minute, minutes):
+    budget, logged, sent, spent = Budget(per_minute, per_key), {}, {}, 0
     for number, (values, passed) in enumerate(zip(rounds, minutes, strict=False), 1):
         for key, more in {"dense": values * 9, "middling": values, "sparse": values[:3]}.items():
             curve = logged.setdefault(key, [])
@@ -104,7 +106,9 @@ def test_thinning(rounds, per_minute, minutes):
             sent.setdefault(key, []).extend(points["step"].tolist())
             assert points.tobytes() == b"".join(logged[key][step] for step in points["step"])
             spent += len(points)
-        assert spent <= per_minute * (sum(minutes[:number]) + (number == len(rounds))) + 1e-6
+        earned = sum(minutes[:number]) + (number == len(rounds)) + 1e-6
+        assert spent <= per_minute * earned
+        assert max(map(len, sent.values()), default=0) <= (per_key or per_minute) * earned
 
     assert sent.get("sparse", []) == list(range(len(logged["sparse"])))
     assert spent + budget.thinned == sum(map(len, logged.values()))
@@ -216,8 +220,131 @@ def test_one_that_raises_recovers_and_holds_back_no_other(tmp_path, warned):
         broken.broken = None
         log("a", 1, 1)
     assert broken.run["points"] == sound.run["points"] == curves(tmp_path) == {"a": line([0, 1])}
-    [warning] = warned()
-    assert warning.endswith("OSError: https://host/ refused ...")
+    failed, recovered = warned()
+    assert failed.endswith("OSError: https://host/ refused ...")
+    assert "Memory works again" in recovered
+
+
+class Picky(Memory):
+    """Raises for a call that has a bad point, and while the next of `outages` says so."""
+
+    def __init__(self, is_bad=lambda key, step: False, outages=(), error=RuntimeError):
+        super().__init__(points_per_minute=None)
+        self.is_bad, self.outages, self.error, self.calls = is_bad, iter(outages), error, 0
+
+    def log_scalars(self, run, points):
+        self.calls += 1
+        if next(self.outages, False) or any(self.is_bad(key, step) for key, _, step, _ in points):
+            raise self.error("on purpose")
+        super().log_scalars(run, points)
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_bad"),
+    [
+        ("abc", lambda key, step: key == "a"),
+        ("abc", lambda key, step: key != "b"),
+        ("abc", lambda key, step: step in (0, 700)),
+        ("a", lambda key, step: step == 700),
+        ("a", lambda key, step: step == 0),
+    ],
+)
+def test_only_what_is_refused_is_dropped(tmp_path, warned, limits, keys, is_bad):
+    limits(TRACKER_STALL=1000)  # nothing waits for that
+    tracker = Picky(is_bad)
+    with log_to(tmp_path / "block", trackers=[tracker]):
+        for key in keys:
+            log_series(key, np.arange(1500))
+    good = {key: line(step for step in range(1500) if not is_bad(key, step)) for key in keys}
+    assert {key: sorted(tracker.run["points"].get(key, [])) for key in keys} == good
+    assert tracker.calls < 300
+    [refusal] = [warning for warning in warned() if "refuses" in warning]
+    assert refusal.endswith("RuntimeError: on purpose")
+    missing = 1500 * len(keys) - sum(map(len, good.values()))
+    assert f"did not reach Picky ({missing:,} of 'block')" in warned()[-1]
+
+
+@pytest.mark.parametrize("error", [RuntimeError, ValueError, ConnectionError, SystemExit])
+@pytest.mark.parametrize("outages", [[1], [1] * 2, [1] * 5, [1] * 40, [1, 0] * 500, [0, 1, 1] * 50])
+def test_an_error_that_passes_costs_nothing(tmp_path, warned, error, outages):
+    tracker = Picky(outages=outages, error=error)
+    with log_to(tmp_path, trackers=[tracker]):
+        for key in "ab":
+            log_series(key, np.arange(1500))
+    assert tracker.run["points"] == {key: line(range(1500)) for key in "ab"}
+    assert len(warned()) in (0, 2)
+
+
+def test_a_refused_key_is_taken_again_once_it_is_mended(tmp_path, warned):
+    tracker = Picky(lambda key, step: key == "a" and step < 50)
+    with log_to(tmp_path, trackers=[tracker]):
+        log_series("a", np.arange(50))
+        log("b", 0)
+        flush()
+        wait_for(lambda: tracker.calls > 30)
+        log_series("a", np.arange(50, 60))
+    assert tracker.run["points"] == {"b": line([0]), "a": line(range(50, 60))}
+
+
+def test_a_refused_text_holds_back_no_scalar(tmp_path, warned, limits):
+    limits(TRACKER_STALL=1000)
+    tracker = Memory()
+    tracker.log_item = lambda *_: 1 / 0
+    with log_to(tmp_path, trackers=[tracker]):
+        log_text("t", "text")
+        log("a", 0)
+    assert tracker.run["points"] == {"a": line([0])}
+    assert "1 did not reach" in warned()[-1]
+
+
+@pytest.mark.parametrize("failures", [1, 1000])
+def test_a_renaming_that_raises_loses_nothing(tmp_path, warned, failures):
+    tracker, left = Memory(points_per_minute=None), iter(range(failures))
+    tracker.rename = lambda key: key if next(left, None) is None else 1 / 0
+    with log_to(tmp_path, trackers=[tracker]):
+        log_series("a", np.arange(2000))
+    assert tracker.run["points"] == {"a": line(range(2000))}
+    assert ["fails to rename 'a'" in warning for warning in warned()] == [True] * (failures > 1)
+
+
+def test_a_call_that_does_not_return_is_told_of_and_so_is_its_end(tmp_path, warned, limits):
+    limits(TRACKER_SILENCE=0.1)
+    tracker = Memory()
+    tracker.awake.clear()
+    with log_to(tmp_path, trackers=[tracker]):
+        log("a", 0)
+        flush()
+        assert "has not answered" in wait_for(warned)[0]
+        tracker.awake.set()
+        wait_for(lambda: "works again" in warned()[-1])
+    assert tracker.run["points"] == {"a": line([0])}
+
+
+def test_a_call_that_hung_thins_nothing_that_was_within_the_budget():
+    budget = Budget(6000)
+    budget.add("a", b"".join(POINT.pack(0, step, 0) for step in range(20_000)))
+    [(_, points)] = budget.take(4, last=False)
+    assert len(points) == 20_000
+
+
+def test_the_last_message_names_each_run_that_lacks_points(network, tmp_path, warned, limits):
+    limits(TRACKER_STALL=0.1)
+    run = Tune(network, tmp_path, trials=2, trackers=[Picky(error=OSError, outages=repeat(1))])
+    for count, trial in enumerate(run.trials, 1):
+        run.start(Model, trial)
+        log_series("a", np.ones(count))
+        run.finish()
+    run.end()
+    assert f"(2 of '{run.trials[1]}', 1 of '{run.trials[0]}')" in warned()[-1]
+
+
+def test_names_stay_apart_and_comparable(tmp_path):
+    tracker = Memory()
+    with log_to(tmp_path, trackers=[tracker]):
+        SummaryWriter().add_hparams({"a/b": 1, "a": {"b": 2}, "long": "x" * 3000}, {"final": 1})
+        SummaryWriter().add_hparams({}, {"final": 2})
+    assert tracker.run["points"] == {"hparams/final": [(0, 1)], "hparams_2/final": [(0, 2)]}
+    assert list(tracker.run["configs"][0].values()) == [1, 2, "x" * 3000]
 
 
 def test_one_that_hangs_is_bounded_and_counted(tmp_path, warned, limits):
@@ -244,13 +371,15 @@ class Remote(Tracker):
         raise AssertionError
 
 
-def test_credentials_are_never_pickled_but_stay_in_their_process(monkeypatch):
+def test_credentials_are_never_pickled_but_stay_in_their_process(tmp_path, monkeypatch, warned):
     pickled = pickle.dumps(MultiStepLoggerCallback(trackers=[Remote()]))
     assert b"hunter2" not in pickled
     assert pickle.loads(pickled)._settings().trackers[0].uri == Remote().uri
     monkeypatch.setattr(tracker_module, "_whole_states", {})
     [elsewhere] = pickle.loads(pickled)._settings().trackers
     assert (elsewhere.uri, elsewhere.options) == ("https://host/", {"entity": "us"})
+    with log_to(tmp_path, trackers=[elsewhere]):
+        assert "its credentials were not saved" in warned()[0]
 
 
 @pytest.mark.parametrize(
