@@ -4,6 +4,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorboardX
@@ -22,6 +23,7 @@ from ray_multistep_logger import (
     sub_run,
 )
 from ray_multistep_logger._backends.tracker import RunInfo
+from ray_multistep_logger._events import folder as event_folder
 from ray_multistep_logger._messages import POINT, POINTS, SCALAR, Points
 from ray_multistep_logger._runs.outputs import Outputs
 from ray_multistep_logger._storage.location import Location
@@ -184,34 +186,57 @@ def finding_a_mark(points):
     return find
 
 
-def storage_rows():
-    store = Unreliable("objects", delay=0.1)
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = Outputs(store.at(folder), Trouble())
-        journal = outputs.open(RUN).journal
-        for second in range(45):
-            point = POINT.pack(0, second, 0)
-            journal.write([Points(str(run), SCALAR, {KEY: point}) for run in range(150)])
-            time.sleep(1)
-        started = time.perf_counter()
-        outputs.close()
-        took = time.perf_counter() - started
-        assert len(read_scalars(folder)) == 45 * 150
-    yield Row("Closing 150 runs, 0.1 s a request", "the limit", took, 10, "s", None, 1)
+STORES = {
+    "a disk": "appends",
+    "an object store": "objects",
+    "a store like HDFS": "appends to what exists",
+    "a store with no appends": "refuses appends",
+}
 
-    for name, store in [("a disk", Unreliable()), ("an object store", Unreliable("objects"))]:
-        with tempfile.TemporaryDirectory() as folder:
-            outputs = Outputs(store.at(folder), Trouble())
-            journal, array = outputs.open(RUN).journal, np.zeros(10_000, POINTS)
-            for number in range(1000):
-                array["step"] = np.arange(10_000) + number * 10_000
-                journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
-                if number % 10 == 0:
-                    outputs.sync()
+
+def bytes_written(kind, syncs, updates, points):
+    """Give the MiB that were written, and those of the files. A sync comes every 10 seconds."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(event_folder, "time") as clock:
+        outputs = Outputs((store := Unreliable(kind)).at(folder), Trouble())
+        journal, array = outputs.open(RUN).journal, np.zeros(points, POINTS)
+        clock.time = time.time
+        for number in range(syncs * updates):
+            clock.monotonic.return_value = 10 * number / updates
+            array["step"] = np.arange(points) + number * points
+            journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
+            if number % updates == 0:
+                outputs.sync()
+        outputs.close()
+        sizes = store.written, sum(file.stat().st_size for file in Path(folder).iterdir())
+    return [size / 2**20 for size in sizes]
+
+
+def storage_rows():
+    with tempfile.TemporaryDirectory() as folder:
+        every = {
+            name: Outputs(Unreliable(kind, delay=0.1).at(f"{folder}/{kind}"), Trouble())
+            for name, kind in STORES.items()
+        }
+        journals = [outputs.open(RUN).journal for outputs in every.values()]
+        for second in range(75):
+            point = POINT.pack(0, second, 0)
+            for journal in journals:
+                journal.write([Points(str(run), SCALAR, {KEY: point}) for run in range(150)])
+            time.sleep(1)
+        for name, outputs in every.items():
+            started = time.perf_counter()
             outputs.close()
-            sizes = store.written, sum(file.stat().st_size for file in Path(folder).iterdir())
-        work = f"Bytes written to {name}: 10,000,000 points, 100 syncs"
-        yield Row(work, "its files", *(size / 2**20 for size in sizes), "MiB", None, 1.1)
+            took = time.perf_counter() - started
+            yield Row(f"Closing 150 runs on {name}", "the limit", took, 10, "s", None, 1)
+        assert len(read_scalars(folder)) == 75 * 150 * len(STORES)
+
+    for shape, *sizes in [
+        ("10,000,000 points, 100 syncs", 100, 10, 10_000),
+        ("a sparse day", 8640, 1, 10),
+    ]:
+        for name, kind in STORES.items():
+            work = f"Bytes written to {name}: {shape}"
+            yield Row(work, "its files", *bytes_written(kind, *sizes), "MiB", None, 1.1)
 
 
 def scaling_rows():
