@@ -110,7 +110,9 @@ def example(cluster, tmp_path, monkeypatch):
     return run
 
 
-@pytest.fixture(autouse=True)
-def _away_from_the_checkout(tmp_path_factory, monkeypatch):
-    """Writers and libraries make folders in the working directory."""
-    monkeypatch.chdir(tmp_path_factory.getbasetemp())
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_checkout(tmp_path_factory):
+    """Writers and libraries make folders in the working directory, in fixtures too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.getbasetemp())
+        yield
