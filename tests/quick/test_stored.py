@@ -17,6 +17,7 @@ from ray_multistep_logger import (
     read_scalars,
     set_step,
 )
+from ray_multistep_logger.integrations.wandb import _SETTINGS
 from readers import assert_all_readers_show, curves
 from samples import log_a_bit_of_everything
 
@@ -124,5 +125,8 @@ def test_a_sub_run(tmp_path, stored):
 def test_trackers_have_all_that_new_ones_do(stored):
     pytest.importorskip("mlflow")
     mlflow, wandb = load(stored / "with_trackers.pkl")._settings().trackers
-    assert vars(mlflow) == vars(type(mlflow)("http://127.0.0.1:5000", "sample"))
-    assert vars(wandb) == vars(type(wandb)("sample"))
+    new = type(mlflow)("http://127.0.0.1:5000", "sample")
+    assert {name: getattr(mlflow, name) for name in vars(new)} == vars(new) | {"_host": ""}
+    # Release 0.2 saved the settings that are now added as a run opens.
+    assert wandb._init.pop("settings").items() <= _SETTINGS.items()
+    assert vars(wandb) == vars(type(wandb)("sample")) | {"_init": {"project": "sample"}}
