@@ -19,6 +19,7 @@ GROUPS = {
     "checkpoints": ("wiring", "checkpoint_rows"),
     "tasks": ("wiring", "task_rows"),
     "trackers": ("wiring", "tracker_rows"),
+    "alerts": ("alerting", "alert_rows"),
     "adoption": ("calls", "adoption_rows"),
 }
 

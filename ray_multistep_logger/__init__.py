@@ -1,13 +1,13 @@
 """TensorBoard logging for Ray Tune and Ray Train, with every value at its own step.
 
-The names in `__all__`, `testing` and the adapters in `integrations` are public. Anything that
-starts with an underscore is private.
+The names in `__all__`, `alerts`, `testing` and the adapters in `integrations` are public. Anything
+that starts with an underscore is private.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _discovery, testing
+from . import _discovery, alerts, testing
 from ._recording import router as _router
 from ._recording.calls import (
     aggregate,
@@ -44,6 +44,7 @@ __all__ = [
     "Tracker",
     "adopt_writers",
     "aggregate",
+    "alerts",
     "flush",
     "log",
     "log_dict",

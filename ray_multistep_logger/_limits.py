@@ -212,6 +212,37 @@ TRACKER_STALL = 30.0
 TRACKER_END = 120.0
 """At the end: for a tracker that takes nothing, and for one that is only slow."""
 
+# Alerts.
+
+STALL_MARGIN = 0.6
+"""Beyond a pulse's period, for it to be sent and collected, before silence is believed."""
+
+LONGEST_TURN = 1.0
+"""Of a loop that polls several times a second. In a longer one, the run may have waited for us."""
+
+ACTOR_START = 30.0
+"""For a trial's process to start, on top of `first`, before its `setup()` counts as stalled."""
+
+STACKS_FRESH = 3.0
+"""Beyond a pulse's period, for which stacks stand. Train's controller polls every 2 s."""
+
+STACK_FRAMES = 100
+"""The innermost of one thread."""
+
+LOOK_PATIENCE = 30.0
+"""For the task that looks at a process which sends nothing. Ray must start a worker for it."""
+
+ALERTS_PER_KEY = 100
+"""Of one rule in one attempt. A key that is bad at every other step would fire without end."""
+
+ALERTS_IN_FULL = 10
+ALERT_WINDOW = 30.0
+"""So many alerts in so many seconds get a warning each, and the rest share one."""
+
+HOOK_PATIENCE = 10.0
+HOOK_THREADS = 8
+"""For one call of `on_alert`, and the hung ones that are left behind before none is made."""
+
 # Reading.
 
 READ_BLOCK = 1 << 20

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import _limits
+from ._alerts.monitor import Monitor, OnAlert, Rule, check_alerts
 from ._backends.tracker import RunInfo, Tracker, check_trackers
 from ._delivery import transport
 from ._delivery.batch import Origin
@@ -15,6 +16,7 @@ from ._delivery.mailbox import Address
 from ._delivery.receiver import Receiver
 from ._messages import Config, Message
 from ._recording import router
+from ._recording.pulse import Pulse
 from ._recording.recorder import Recorder
 from ._runs.outputs import Outputs
 from ._storage.location import Location, absolute
@@ -23,7 +25,11 @@ from ._trouble import Trouble
 
 @contextmanager
 def log_to(
-    directory: str | os.PathLike[str], *, trackers: Sequence[Tracker] | None = None
+    directory: str | os.PathLike[str],
+    *,
+    trackers: Sequence[Tracker] | None = None,
+    alerts: Sequence[Rule] | None = None,
+    on_alert: OnAlert | None = None,
 ) -> Iterator[None]:
     """Write what any thread logs inside the block to `directory`, a path or a URI.
 
@@ -31,9 +37,12 @@ def log_to(
     path is resolved on entry. If the folder has event files already, the first point of each key
     supersedes that key's earlier points from its step on. Blocks may nest, and a thread uses the
     innermost one that it has entered itself, or else the latest one. Each block is a new run of
-    each of `trackers`.
+    each of `trackers`. The rules in `alerts` can only warn, and call `on_alert`.
     """
-    local = LocalRun(absolute(directory, "directory"), check_trackers(trackers))
+    monitor = Monitor(check_alerts(alerts, on_alert), on_alert, _limits.LOCAL_LIVE_INTERVAL)
+    if monitor.acts:
+        raise ValueError('log_to has no run to end, so its alerts take only action="warn"')
+    local = LocalRun(absolute(directory, "directory"), check_trackers(trackers), monitor)
     with router.block(local.recorder):
         try:
             yield
@@ -46,11 +55,18 @@ def log_to(
 class LocalRun:
     """A recorder, and the outlet that joins it straight to a journal."""
 
-    def __init__(self, directory: str, trackers: Sequence[Tracker] = (), **options: Any) -> None:
+    def __init__(
+        self,
+        directory: str,
+        trackers: Sequence[Tracker] = (),
+        monitor: Monitor | None = None,
+        **options: Any,
+    ) -> None:
         location = Location.parse(directory)
         self._info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
         self._trouble = Trouble()
-        self._outputs = Outputs(location, self._trouble, trackers=trackers)
+        self._outputs = Outputs(location, self._trouble, trackers=trackers, monitor=monitor)
+        self._monitor = self._outputs.monitor
         self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
         self.run = self._outputs.open(self._info)
         self.run.journal.start([""], None)
@@ -58,6 +74,8 @@ class LocalRun:
         self.run.configure([])
         self.run.finish("finished")
         self.recorder = Recorder(self, _limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
+        if self._monitor.allowance:
+            self.recorder.pulse = Pulse(_limits.LOCAL_LIVE_INTERVAL, self._monitor.allowance)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
         atexit.register(self.recorder.close)
 
@@ -74,11 +92,15 @@ class LocalRun:
     def flush(self) -> None:
         if self._receiver:
             self._receiver.drain()
+        self.run.watch.settle()
         self._outputs.sync()
 
     def poll(self) -> int:
         if self._receiver:
             self._receiver.poll()
+        if self._monitor.rules:
+            self.run.watch.advance(self._monitor.tick(_limits.LONGEST_TURN), self._receiver)
+            self.run.watch.settle()
         return 0
 
     def close(self) -> None:
@@ -92,9 +114,9 @@ class LocalRun:
             self._receiver = Receiver(self._info.id, lambda _: self._write, self._trouble)
         if not self._receiver:
             return None
-        attempt = self.run.journal.attempt
+        attempt, interval = self.run.journal.attempt, _limits.LOCAL_LIVE_INTERVAL
         return Address(
-            self._receiver.mailbox, self._info.name, attempt, _limits.LOCAL_LIVE_INTERVAL
+            self._receiver.mailbox, self._info.name, attempt, interval, self._monitor.allowance
         )
 
     def _write(self, origin: Origin, messages: list[Message]) -> None:

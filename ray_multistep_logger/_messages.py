@@ -105,7 +105,45 @@ class StoreNow(NamedTuple):
     """A Train run inside the trial has a checkpoint, and waits until its points are stored."""
 
 
-Message = Points | Attachment | State | CheckpointReached | Config | Relayed | StoreNow
+class Progress(NamedTuple):
+    """Something has been logged, though it may not have been sent. A Train run tells its trial."""
+
+    is_waiting: bool = False  # from now on, for resources
+    lag: float = 0  # how much later than usual the next one may come
+
+
+class Silence(NamedTuple):
+    """Nothing has been logged or reported for nearly as long as a rule allows."""
+
+    stacks: list[Any]
+
+
+class Whereabouts(NamedTuple):
+    """How to look at the sender's process if it can no longer send."""
+
+    node: str
+    beacon: tuple[int, int, bytes]
+
+
+class Reservation(NamedTuple):
+    """A Train run's placement group, which would outlive a trial that is killed around it."""
+
+    group: Any
+
+
+Message = (
+    Points
+    | Attachment
+    | State
+    | CheckpointReached
+    | Config
+    | Relayed
+    | StoreNow
+    | Progress
+    | Silence
+    | Whereabouts
+    | Reservation
+)
 
 
 class Resume(NamedTuple):

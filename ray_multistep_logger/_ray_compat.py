@@ -4,15 +4,18 @@
 """
 
 import copy
+import dataclasses
 import functools
 import importlib
+import inspect
 import os
 import posixpath
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
 
 from ._version import __version__
 
@@ -20,11 +23,18 @@ OLDEST_RAY = "2.50"
 
 _TRAINABLE = "ray.tune:Trainable"
 _TRIAL = "ray.tune.experiment.trial:Trial"
+_TUNE_CONTROLLER = "ray.tune.execution.tune_controller:TuneController"
+_ACTOR_MANAGER = "ray.air.execution._internal.actor_manager:RayActorManager"
+_CHECKPOINTS = "ray.train._internal.checkpoint_manager:_CheckpointManager"
 _STORAGE = "ray.train._internal.storage:StorageContext"
 _TRAIN_HOOKS = "ray.train.v2._internal.execution.callback"
 _TRAIN_CONTEXT = "ray.train.v2._internal.execution.context"
 _TRAIN_CONTROLLER = "ray.train.v2._internal.execution.controller.controller:TrainController"
 _TRAIN_REPORTS = "ray.train.v2._internal.execution.checkpoint.report_handler:ReportCallbackHandler"
+_TRAIN_POLICY = "ray.train.v2._internal.execution.failure_handling.default:DefaultFailurePolicy"
+_TRAIN_CHECKPOINTS = (
+    "ray.train.v2._internal.execution.checkpoint.checkpoint_manager:CheckpointManager"
+)
 _TRAIN_STATES = "ray.train.v2._internal.execution.controller.state"
 
 # "module:attribute" must exist. With " uses name", that function's code must mention the name,
@@ -47,12 +57,25 @@ TUNE_NAMES = {
     ),
     f"{_TRAINABLE}.__init__ uses _monitor": "is set just after `setup()`, and so marks its end",
     f"{_TRAINABLE}.train uses log_result": "is called with each finished result",
-    "ray.tune.execution.tune_controller:TuneController.__init__ uses _scheduler_alg": (
-        "knows which values PBT will change"
-    ),
-    "ray.tune.execution.tune_controller:TuneController.__init__ uses _storage": (
+    f"{_TUNE_CONTROLLER}.__init__ uses _scheduler_alg": ("knows which values PBT will change"),
+    f"{_TUNE_CONTROLLER}.__init__ uses _storage": (
         "names the staging folder before there is a trial"
     ),
+    f"{_TUNE_CONTROLLER}._process_trial_failure": "ends a trial in the middle of a step",
+    f"{_TUNE_CONTROLLER}._maybe_execute_queued_decision uses _queued_trial_decisions": (
+        "lets the rules judge a trial before Tune completes or pauses it"
+    ),
+    f"{_TUNE_CONTROLLER}.__init__ uses _trial_to_actor": "has the trials that hold resources",
+    f"{_TUNE_CONTROLLER}.__init__ uses _started_actors": "tells which are still in `setup()`",
+    f"{_ACTOR_MANAGER}.__init__ uses _live_actors_to_ray_actors_resources": "has their handles",
+    f"{_ACTOR_MANAGER}.__init__ uses _tracked_actors_to_task_futures": "shows who waits for Tune",
+    f"{_ACTOR_MANAGER}.__init__ uses _tracked_actors_to_state_futures": "shows that of a start",
+    f"{_ACTOR_MANAGER}.__init__ uses _actor_task_events": "has the calls that Tune still awaits",
+    "ray.tune.schedulers:PopulationBasedTraining.__init__ uses _next_perturbation_sync": (
+        "lets synchronous PBT go on without a trial that was ended"
+    ),
+    f"{_CHECKPOINTS}.__init__ uses _checkpoint_results": "has the checkpoints that are kept",
+    f"{_CHECKPOINTS}.__init__ uses _latest_checkpoint_result": "is what a retry resumes",
     "ray.tune.callback:CallbackList.__init__ uses _callbacks": "shows Ray's own tracker callbacks",
     "ray.train._internal.syncer:Syncer.sync_up": "can be told to leave our live copies out",
     f"{_TRIAL}.on_checkpoint uses checkpoint_manager": "knows which checkpoints are kept",
@@ -80,6 +103,14 @@ TRAIN_NAMES = {
     "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer._initialize_and_run_controller": (
         "is the one caller that is given trackers' credentials"
     ),
+    f"{_TRAIN_CONTROLLER}.__init__ uses _failure_policy": "decides whether a run is retried",
+    f"{_TRAIN_CONTROLLER}.__init__ uses _health_check_interval_s": "is the time between polls",
+    f"{_TRAIN_CONTROLLER}.get_worker_group": "has the ranks send their last points",
+    "ray.train.v2._internal.execution.worker_group:WorkerGroup.get_worker_group_state": (
+        "has the placement group, to be freed if the trial around the run is killed"
+    ),
+    f"{_TRAIN_POLICY}.make_decision uses _worker_group_failures": "counts the retries",
+    f"{_TRAIN_CHECKPOINTS}._write_state_to_storage": "stores which checkpoint a retry resumes",
     f"{_TRAIN_STATES}:AbortedState": "is the state after Ctrl-C",
     f"{_TRAIN_CONTEXT}:get_train_context": "gives a worker's rank",
     "ray.train.v2.api.config:RunConfig.storage_context": "gives the run's folder",
@@ -105,7 +136,7 @@ def _exists(name: str) -> bool:
         found: Any = functools.reduce(
             getattr, attribute.split("."), importlib.import_module(module)
         )
-        return not used or _mentions(found.__code__, used)
+        return not used or _mentions(inspect.unwrap(found).__code__, used)
     except (ImportError, AttributeError):
         return False
 
@@ -159,16 +190,58 @@ class SavedCheckpoint(NamedTuple):
     trial_folder: str  # another trial's, after a PBT exploit
     name: str
     metrics: dict[str, Any]
+    result: Any  # Ray's own
 
 
 def _saved(result: Any) -> SavedCheckpoint:
     folder, name = posixpath.split(result.checkpoint.path.rstrip("/"))
-    return SavedCheckpoint(posixpath.basename(folder), name, result.metrics)
+    return SavedCheckpoint(posixpath.basename(folder), name, result.metrics, result)
 
 
 def latest_checkpoint(trial: Any) -> SavedCheckpoint | None:
     """As an attempt starts, this is the checkpoint that it resumes."""
     return _saved(result) if (result := trial.latest_checkpoint_result) else None
+
+
+def own_checkpoints(trial: Any) -> list[SavedCheckpoint]:
+    results = [*trial.run_metadata.checkpoint_manager._checkpoint_results]
+    found = map(_saved, filter(None, [*results, trial.latest_checkpoint_result]))
+    return [saved for saved in found if saved.trial_folder == folder_of(trial)]
+
+
+def is_stored(saved: SavedCheckpoint) -> bool:
+    """A PBT donor may have deleted it since."""
+    checkpoint = saved.result.checkpoint
+    with suppress(OSError):
+        return bool(checkpoint.filesystem.get_file_info(checkpoint.path).type.name != "NotFound")
+    return False
+
+
+def rewind_trial(trial: Any, good: list[SavedCheckpoint]) -> None:
+    """Have it resume the last of `good`, and forget its later checkpoints. They stay stored."""
+    _rewind(trial.run_metadata.checkpoint_manager, [saved.result for saved in good])
+
+
+def _rewind(manager: Any, good: list[Any]) -> None:
+    """Train must still find a checkpoint whose validation is under way."""
+    kept = [
+        *good,
+        *(result for result, _ in getattr(manager, "_pending_training_results", {}).values()),
+    ]
+    paths = {result.checkpoint.path for result in kept}
+    manager._checkpoint_results = [
+        r for r in manager._checkpoint_results if r.checkpoint.path in paths
+    ]
+    manager._latest_checkpoint_result = good[-1]
+
+
+def has_retries(trial: Any) -> bool:
+    return bool(trial.max_failures < 0 or trial.num_failures < trial.max_failures)
+
+
+def has_returned(result: Any) -> bool:
+    """Tell whether a step's result only says that a function trial has returned."""
+    return isinstance(result, dict) and "__duplicate__" in result
 
 
 def is_function(trainable: Any) -> bool:
@@ -286,6 +359,111 @@ def _tune_controller() -> Any:
     return frame and frame.f_locals.get("self")
 
 
+class TuneController:
+    """Ray's controller of the Tune run that is calling us."""
+
+    # Its class is changed, and not the object, which Tune saves with the experiment.
+    _intercepted: ClassVar[dict[int, "TuneController"]] = {}
+
+    def __init__(self) -> None:
+        self._ray = _tune_controller()
+        self._killed: set[Any] = set()  # trials whose actor we have killed in its `setup()`
+
+    def intercept(
+        self,
+        before_decision: Callable[[Any], bool],
+        before_failure: Callable[[Any], tuple[str, bool] | None],
+    ) -> None:
+        """The first tells whether it has ended the trial. The second gives a cause, and a retry."""
+        self._before_decision, self._before_failure = before_decision, before_failure
+        self._intercepted[id(self._ray)] = self
+        for name in ("_maybe_execute_queued_decision", "_process_trial_failure"):
+            original = getattr(type(self._ray), name)
+            if not hasattr(original, "is_intercepted"):
+                setattr(type(self._ray), name, self._wrapped(name, original))
+
+    def release(self) -> None:
+        self._intercepted.pop(id(self._ray), None)
+
+    def trials_with_actors(self) -> Iterator[tuple[Any, Any, bool]]:
+        """Give those that run, or have their resources and are starting, and tell which."""
+        for trial, actor in list(self._ray._trial_to_actor.items()):
+            if trial.status == trial.RUNNING or self._starting_actor(trial):
+                yield trial, actor, trial.status != trial.RUNNING
+
+    def is_keeping_waiting(self, trial: Any) -> bool:
+        """Tell whether the trial has nothing to do, or Tune has yet to look at its answer."""
+        manager, actor = self._ray._actor_manager, self._ray._trial_to_actor.get(trial)
+        ever = manager._tracked_actors_to_task_futures.get(actor, set())
+        calls = list(ever.intersection(manager._actor_task_events.get_futures()))
+        calls += manager._tracked_actors_to_state_futures.get(actor, ())
+        return not calls or bool(sys.modules["ray"].wait(calls, timeout=0, fetch_local=False)[0])
+
+    def end(self, trial: Any, placement_group: Any) -> bool:
+        """Fail the trial's attempt, if it has one, even in the middle of a step."""
+        actor = trial.temporary_state.ray_actor
+        if trial.status == trial.RUNNING and actor is not None:
+            self._ray._queued_trial_decisions.pop(trial.trial_id, None)
+            self._ray._process_trial_failure(trial, exception=None)
+        elif actor := self._starting_actor(trial):
+            self._killed.add(trial)  # Tune will see it die
+        else:
+            return False
+        sys.modules["ray"].kill(actor)
+        if placement_group:
+            sys.modules["ray"].util.remove_placement_group(placement_group)
+        return True
+
+    def _starting_actor(self, trial: Any) -> Any:
+        actor = self._ray._trial_to_actor.get(trial)
+        live = self._ray._actor_manager._live_actors_to_ray_actors_resources.get(actor)
+        return live[0] if live and actor not in self._ray._started_actors else None
+
+    @classmethod
+    def _wrapped(cls, name: str, original: Any) -> Any:
+        @functools.wraps(original)
+        def method(ray_s: Any, *args: Any, **kwargs: Any) -> Any:
+            call = functools.partial(original, ray_s)
+            ours = cls._intercepted.get(id(ray_s))
+            return getattr(ours, name)(call, *args, **kwargs) if ours else call(*args, **kwargs)
+
+        vars(method)["is_intercepted"] = True
+        return method
+
+    def _maybe_execute_queued_decision(self, original: Any, trial: Any, **options: Any) -> None:
+        decision = self._ray._queued_trial_decisions.get(trial.trial_id)
+        matters = trial.is_saving or decision in ("STOP", "PAUSE")
+        if not (matters and self._before_decision(trial)):
+            original(trial, **options)
+
+    def _process_trial_failure(self, original: Any, trial: Any, exception: Any) -> None:
+        max_failures = trial.max_failures
+        if ending := self._before_failure(trial):
+            cause, may_retry = ending
+            if exception is None or trial in self._killed:
+                exception = importlib.import_module("ray.tune").TuneError(cause)
+                trial.run_metadata.pickled_error_filename = None  # or an earlier error is shown
+            trial.max_failures = max_failures if may_retry else 0
+        self._killed.discard(trial)
+        try:
+            original(trial, exception=exception)
+        finally:
+            trial.max_failures = max_failures
+        if ending and trial.is_finished():
+            self._wake_population()
+
+    def _wake_population(self) -> None:
+        """Synchronous PBT goes on only at its last trial's result, which now will never come."""
+        pbt = self._ray._scheduler_alg
+        if getattr(pbt, "_synch", False):
+            states = [pbt._trial_state[trial] for trial in self._ray.get_live_trials()]
+            if states and all(s.last_train_time >= pbt._next_perturbation_sync for s in states):
+                for state in states:
+                    state.last_perturbation_time = state.last_train_time
+                latest = max(state.last_train_time for state in states)
+                pbt._next_perturbation_sync = latest + pbt._perturbation_interval
+
+
 def mutations() -> dict[str, Any]:
     """What the scheduler may change in a trial's config."""
     scheduler = getattr(_tune_controller(), "_scheduler_alg", None)
@@ -351,7 +529,8 @@ class TrainController:
 
     def __init__(self) -> None:
         ray_s = next(actor for actor in _actors() if hasattr(actor, "_checkpoint_manager"))
-        self._checkpoints = ray_s._checkpoint_manager
+        self._ray, self._checkpoints = ray_s, ray_s._checkpoint_manager
+        self.poll_interval = float(ray_s._health_check_interval_s)
         hooks = ray_s._worker_group_callbacks_to_propagate
         self._reports = next(hook for hook in hooks if hasattr(hook, "_report_callbacks"))
 
@@ -369,6 +548,38 @@ class TrainController:
 
     def kept_checkpoints(self) -> list[str]:
         return [result.checkpoint.path for result in self._checkpoints.best_checkpoint_results]
+
+    def retries_left(self) -> float:
+        policy = self._ray._failure_policy
+        most = policy.failure_config.max_failures
+        return float("inf" if most < 0 else most - policy._worker_group_failures)
+
+    def rewind(self, good: list[str]) -> None:
+        """Have the run resume the last of those paths, and forget its later checkpoints."""
+        results = [
+            *self._checkpoints._checkpoint_results,
+            self._checkpoints.latest_checkpoint_result,
+        ]
+        by_path = {result.checkpoint.path: result for result in results}
+        _rewind(self._checkpoints, [by_path[path] for path in good])
+        self._checkpoints._write_state_to_storage()
+
+    def placement_group(self) -> Any:
+        state = self._ray.get_worker_group().get_worker_group_state()
+        return getattr(state, "placement_group_handle", state).placement_group
+
+    def on_every_rank(self, function: Callable[[], None], patience: float) -> None:
+        calls = self._ray.get_worker_group().execute_async(function)
+        sys.modules["ray"].wait(calls, num_returns=len(calls), timeout=patience)
+
+    def fail(self, status: Any, cause: str, may_retry: bool) -> None:
+        """Make the poll that Ray is about to act on say that the workers have failed."""
+        if not status.errors:
+            for worker in status.worker_statuses.values():
+                worker.error = RuntimeError(cause)
+        if not may_retry:
+            policy = self._ray._failure_policy
+            policy.failure_config = dataclasses.replace(policy.failure_config, max_failures=0)
 
 
 def watch_reports(before: Callable[[bool], None], after_meeting: Callable[[], None]) -> None:

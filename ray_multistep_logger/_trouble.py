@@ -8,6 +8,8 @@ import logging
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from . import _limits
+
 LOGGER = logging.getLogger("ray_multistep_logger")
 
 
@@ -27,6 +29,7 @@ class Trouble:
 
     def __init__(self) -> None:
         self._warned: dict[Hashable, object] = {}
+        self._told: Counter[str] = Counter()
         self._lost: Counter[str] = Counter()
 
     def is_new(self, topic: Hashable) -> bool:
@@ -36,6 +39,13 @@ class Trouble:
     def warn_once(self, topic: Hashable, message: str) -> None:
         if self.is_new(topic):
             warn(message)
+
+    def warn_of_first_few(self, kind: str, topic: Hashable, message: str) -> None:
+        """For what may happen in each of a thousand trials."""
+        if self._told[kind] < _limits.ALERTS_IN_FULL and self.is_new((kind, topic)):
+            self._told[kind] += 1
+            is_last = self._told[kind] == _limits.ALERTS_IN_FULL
+            warn(message + f" No more is said of {kind}." * is_last)
 
     def lose(self, points: int, cause: str) -> None:
         if points:

@@ -45,6 +45,7 @@ class Network:
         self.faults, self.frozen, self.down = 0, False, False
         self.random = random.Random(0)
         self.mailboxes, self.calls, self.waits, self.actor_id = {}, [], [], ""
+        self.tune, self.stacks = None, []
         self._lock = threading.RLock()
         monkeypatch.setattr(transport, "current", self)
         for name, seconds in [("SEND_PATIENCE", 0.1), ("SEND_PAUSE", 0.002), ("COLLECT_EVERY", 0)]:
@@ -53,10 +54,17 @@ class Network:
         monkeypatch.setattr(router, "_run", router.OUTSIDE)
         monkeypatch.setattr(in_worker, "_worker", None)
         monkeypatch.setattr(_ray_compat, "own_actor_id", lambda: self.actor_id)
+        monkeypatch.setattr(_ray_compat, "TuneController", lambda: self.tune)
         monkeypatch.setenv("RAY_CHDIR_TO_TRIAL_DIR", "0")
 
     def is_running(self):
         return True
+
+    def node(self):
+        return "node"
+
+    def run_on(self, node, function, *args):
+        return [self.stacks]
 
     def create(self, name):
         if self.down or name in self.mailboxes:
@@ -106,10 +114,13 @@ class Network:
 class Tune:
     """Calls a class Trainable and the callback in the order that Tune does, one trial at a time."""
 
-    def __init__(self, network, folder, trials=1, config=None, **options):
+    def __init__(self, network, folder, trials=1, config=None, max_failures=0, **options):
         self.network = network
+        self.ray = network.tune = RaysController(self)
         self.callback = MultiStepLoggerCallback(**{"live_interval": None} | options)
-        self.trials = make_trials(Path(folder), trials, config=config or {})
+        self.trials = make_trials(
+            Path(folder), trials, config=config or {}, max_failures=max_failures
+        )
         self.trial, self.actor = self.trials[0], None
         self.folder = Path(self.trial.path)
         self.callback.setup()
@@ -186,10 +197,43 @@ class Tune:
         getattr(self.callback, name)(iteration=0, trials=self.trials, trial=self.trial, **more)
 
 
+class RaysController:
+    """Plays `_ray_compat.TuneController`. `endings` has what rules have done to attempts."""
+
+    def __init__(self, tune):
+        self.tune, self.endings, self.keeps_waiting = tune, [], False
+
+    def intercept(self, before_decision, before_failure):
+        self.before_decision, self.before_failure = before_decision, before_failure
+
+    def release(self):
+        pass
+
+    def trials_with_actors(self):
+        return [(trial, trial, False) for trial in self.tune.trials if trial.status == "RUNNING"]
+
+    def is_keeping_waiting(self, trial):
+        return self.keeps_waiting
+
+    def end(self, trial, reservation):
+        if trial.status != trial.RUNNING:
+            return False
+        self.endings.append(ending := self.before_failure(trial))
+        trial.run_metadata.num_failures += 1
+        self.tune.kill()
+        if not ending.may_retry:
+            trial.status = trial.ERROR
+            self.tune._hook("on_trial_error")
+        return True
+
+
 class Train:
     """Plays Ray's controller, for ours, with every rank in this process."""
 
-    def __init__(self, folder, checkpoint=None, trial=None, config=None, **options):
+    poll_interval = 0
+
+    def __init__(self, folder, checkpoint=None, trial=None, config=None, retries=0, **options):
+        self.retries, self.kept, self.endings = retries, [], []
         storage = SimpleNamespace(storage_filesystem=LocalFileSystem(), experiment_fs_path=folder)
         run_config = SimpleNamespace(storage_context=storage, name=Path(folder).name)
         context = SimpleNamespace(run_config=run_config, train_loop_config=config)
@@ -202,7 +246,16 @@ class Train:
         return self.checkpoint
 
     def kept_checkpoints(self):
-        return []
+        return self.kept
+
+    def placement_group(self):
+        return None
+
+    def retries_left(self):
+        return self.retries - len(self.endings)
+
+    def rewind(self, good):
+        self.kept, self.checkpoint = good, good[-1]
 
     def reporting_ranks(self, count):
         return self.required or range(count)
@@ -238,6 +291,15 @@ class Train:
             self.checkpoint = report.checkpoint.path if report.checkpoint else self.checkpoint
             del self.unheard[0]
         self.controller.poll()
+
+    def judge(self):
+        """Ray has polled the workers, and all are running."""
+        self.controller.poll()
+        self.controller.guard.after_poll(SimpleNamespace(finished=False, errors={}), None)
+
+    def fail(self, status, cause, may_retry):
+        self.endings.append((cause, may_retry))
+        self.kill()
 
     def kill(self):
         for worker in self.ranks:

@@ -16,6 +16,7 @@ from helpers import wait_for
 logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it comments on every restart
 
 EVERYTHING = dict.fromkeys(("scalars", "histograms", "images", "audio", "tensors"), 0)
+NO_CURVES = {"pbt_exploit", "multistep/alerts"}
 
 
 def accumulate(folder):
@@ -69,7 +70,7 @@ def python_server_runs(root):
         reader = plugin_event_accumulator.EventAccumulator(
             str(Path(root, run)), tensor_size_guidance=everything
         ).Reload()
-        for tag in reader.Tags()["tensors"]:
+        for tag in set(reader.Tags()["tensors"]) - NO_CURVES:
             shown[run, tag] = [(e.step, number(e.tensor_proto)) for e in reader.Tensors(tag)]
     return shown
 
@@ -108,7 +109,7 @@ def rust_server(folder, items=False):
         for method, plugin, number in kinds if items else kinds[:1]:
             found = method(request, experiment_id="", plugin_name=plugin, downsample=10**7)
             for run, tags in found.items():
-                for tag, points in [pair for pair in tags.items() if pair[0] != "pbt_exploit"]:
+                for tag, points in [pair for pair in tags.items() if pair[0] not in NO_CURVES]:
                     shown.setdefault(run, {})[tag] = [(p.step, number(p)) for p in points]
         return shown
 

@@ -8,7 +8,12 @@ from pathlib import Path
 
 PACKAGE = "ray_multistep_logger"
 ADAPTERS = ("lightning", "mlflow", "rllib", "sb3", "transformers", "wandb")
-MODULES = [PACKAGE, f"{PACKAGE}.testing", *(f"{PACKAGE}.integrations.{a}" for a in ADAPTERS)]
+MODULES = [
+    PACKAGE,
+    f"{PACKAGE}.alerts",
+    f"{PACKAGE}.testing",
+    *(f"{PACKAGE}.integrations.{a}" for a in ADAPTERS),
+]
 
 
 def parameters(value):

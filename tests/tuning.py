@@ -1,9 +1,11 @@
-"""Tune runs, and stand-alone trials for driving the callback without a cluster."""
+"""Tune and Train runs, and stand-alone trials for driving the callback without a cluster."""
 
 from pathlib import Path
 
+import ray.train
 from ray import tune
 from ray.train._internal.storage import StorageContext
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.experiment import Trial
 
 from ray_multistep_logger import MultiStepLoggerCallback
@@ -17,6 +19,20 @@ def run(trainable, storage, *, cases=None, **options):
     analysis = tune.run(trainable, storage_path=str(storage), **options)
     folders = {trial.config.get("case"): Path(trial.path) for trial in analysis.trials}
     return folders if cases else folders[None]
+
+
+def trainer(loop, storage, *callbacks, workers=2, max_failures=0, **options):
+    return DataParallelTrainer(
+        loop,
+        **options,
+        scaling_config=ray.train.ScalingConfig(num_workers=workers),
+        run_config=ray.train.RunConfig(
+            name="run",
+            storage_path=str(storage),
+            callbacks=list(callbacks),
+            failure_config=ray.train.FailureConfig(max_failures=max_failures),
+        ),
+    )
 
 
 def staging_folder():

@@ -1,5 +1,6 @@
 """The receiver's side of the mailbox: makes it, empties it, and makes it again if it dies."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -29,6 +30,8 @@ class Collector:
         self._called_at = 0.0
         self._poll_at = 0.0
         self._has_started = False  # on a busy machine, starting its process can take long
+        self._left = 0  # batches that the mailbox still held at its last answer
+        self._unheard_until = 0.0  # senders need time to find a new mailbox
         if not self._create():  # another run has the same storage path, and so the same name
             self.name += f":{uuid.uuid4().hex[:8]}"
             self._create()
@@ -52,6 +55,12 @@ class Collector:
             if not owed:
                 break
 
+    def is_current(self) -> bool:
+        """Tell whether all that senders have sent until a moment ago has been taken in."""
+        now = time.monotonic()
+        is_stuck = self._call is not None and now - self._called_at > _limits.RECEIPT_PATIENCE
+        return self._has_started and not (is_stuck or self._left) and now >= self._unheard_until
+
     def close(self) -> None:
         """Until now a slow mailbox has cost nothing: senders keep what it has not passed on."""
         if transport.current.exists(self.name):
@@ -72,7 +81,7 @@ class Collector:
 
     def _replace(self) -> None:
         transport.current.kill(self._actor)  # if only its answer was lost, senders still start over
-        self._call = None
+        self._call, self._unheard_until = None, math.inf
         deadline = time.monotonic() + _limits.NAME_PATIENCE
         while not self._create() and time.monotonic() < deadline:
             time.sleep(_limits.SEND_PAUSE)
@@ -99,7 +108,8 @@ class Collector:
             )
             self._replace()
             return None
-        self._call, self._has_started = None, True
+        self._call, self._has_started, self._left = None, True, left
+        self._unheard_until = min(self._unheard_until, time.monotonic() + _limits.SEND_PATIENCE)
         for packed in batches:
             self._receive(packed)
         return int(left)

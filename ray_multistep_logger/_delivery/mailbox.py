@@ -20,6 +20,8 @@ class Address(NamedTuple):
     # the trial's actor: that stands for whichever attempt the actor is running.
     attempt: int | str | None
     live_interval: float | None
+    allowance: float | None = None  # the shortest of any `Stalled` rule
+    may_be_killed: bool = False  # by such a rule
 
 
 def mailbox_name(storage_path: str) -> str:

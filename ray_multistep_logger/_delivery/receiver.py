@@ -2,10 +2,13 @@
 
 from bisect import insort
 from collections.abc import Callable
+from functools import partial
 
-from .._messages import Message
+from .. import _stacks
+from .._messages import Message, Whereabouts
 from .._trouble import Trouble
 from .._version import __version__
+from . import transport
 from .batch import Batch, Origin, Packed, unpack
 from .collector import Collector
 
@@ -21,6 +24,7 @@ class Receiver:
         self._trouble = trouble
         self._early: dict[str, list[tuple[Batch, Origin]]] = {}  # those that wait, last first
         self._owed: set[str] = set()  # senders that have been heard from since their last receipt
+        self._has_other_release = False
         self._collector = Collector(place, self._receipts, self.receive, trouble)
         self.mailbox = self._collector.name
         self.poll, self.drain = self._collector.poll, self._collector.drain
@@ -44,6 +48,15 @@ class Receiver:
             if run in (None, early[0][1].run):
                 self._write_next(sender, skip_gaps=True)
 
+    def hears_all(self) -> bool:
+        """Tell whether a sender that seems silent really is."""
+        return self._collector.is_current() and not self._has_other_release
+
+    def look_at(self, process: Whereabouts) -> Callable[[], list[_stacks.Stack] | None]:
+        """Ask for a process's stacks. The function gives them, as `transport.result` would."""
+        ticket = transport.current.run_on(process.node, _stacks.look_at, *process.beacon)
+        return partial(transport.current.result, ticket, 0)
+
     def close(self) -> None:
         self._collector.close()
         self.settle()
@@ -51,6 +64,7 @@ class Receiver:
     def check_release(self, release: str | None) -> bool:
         """Tell whether a worker has our release. `release` is None if it has none."""
         if release != __version__:
+            self._has_other_release |= release is not None
             has = f"release {release}" if release else "no ray_multistep_logger"
             self._trouble.warn_once(
                 ("release", release),

@@ -1,14 +1,20 @@
 """The one way for a trial, a rank, a task or an RLlib runner to join a run."""
 
-from functools import partial
+import sys
+from functools import cache, partial
 from typing import Any
 
 from .. import _limits
-from .._messages import CheckpointReached, Resume
+from .._messages import CheckpointReached, Resume, Whereabouts
+from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
+from .._stacks import Beacon
+from . import transport
 from .batch import Packed
 from .mailbox import Address
 from .outbox import Outbox
+
+_beacon = cache(Beacon)
 
 
 class Sender:
@@ -27,6 +33,7 @@ class Sender:
         **options: Any,
     ) -> None:
         self._outbox = Outbox(address, sub_run, in_setup=in_setup)
+        self._is_part = bool(sub_run)
         self.address = address
         self.open(**options)
         if resume:
@@ -41,16 +48,19 @@ class Sender:
         self.recorder = Recorder(
             self._outbox, self.address.live_interval, home=self.address.run, **options
         )
+        self._start_pulse()
 
     def redirect(self, address: Address) -> None:
         """The run has started, and its address is final."""
         self.recorder.then(partial(self._outbox.redirect, address))
         self.address = address
         self.recorder.live_interval, self.recorder.eager = address.live_interval, 0
+        self._start_pulse()
 
     def ride(self, checkpoint: str | None = None) -> list[Packed]:
         """Give the batches for a result, which may be that of a checkpoint."""
         batches: list[Packed] = []
+        self.note_report()
         self.recorder.then(
             lambda: batches.extend(self._outbox.ride(checkpoint)), closing=checkpoint is not None
         )
@@ -58,9 +68,13 @@ class Sender:
 
     def reach(self, checkpoint: str | int) -> None:
         """Send a checkpoint message that has no result to ride in."""
-
+        self.note_report()
         self.recorder.then(partial(self._outbox.add, [CheckpointReached(checkpoint)]), closing=True)
         self.recorder.flush()
+
+    def note_report(self) -> None:
+        if self.recorder.pulse:
+            self.recorder.pulse.note_report()
 
     def confirm(self, sender: str, position: int) -> None:
         """Take a receipt that has not come through the mailbox."""
@@ -72,3 +86,15 @@ class Sender:
         done = self.recorder.close(patience)
         self._outbox.warn_of_unsent()
         return done
+
+    def _start_pulse(self) -> None:
+        if not self.address.allowance:
+            return
+        is_main = not (self._is_part or self.recorder.in_task)  # a trial's or a rank's own
+        pulse = Pulse(self.address.live_interval, self.address.allowance if is_main else None)
+        self.recorder.pulse = pulse
+        if is_main and self.address.may_be_killed and sys.platform == "linux":
+            pulse.beacon = _beacon()
+            message = Whereabouts(transport.current.node(), pulse.beacon.address())
+            self.recorder.then(partial(self._outbox.add, [message]))
+            self.recorder.then(self._outbox.send)

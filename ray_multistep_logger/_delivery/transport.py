@@ -4,6 +4,7 @@ Nothing here starts a cluster, as Ray's own calls would, or imports Ray where it
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +15,20 @@ class RayTransport:
     def is_running(self) -> bool:
         return _running() is not None
 
+    def node(self) -> str:
+        return str(sys.modules["ray"].get_runtime_context().get_node_id())
+
+    def run_on(self, node: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Give a ticket for `result`."""
+        return sys.modules["ray"].remote(function).options(**_on(node)).remote(*args)
+
     def create(self, name: str) -> Any:
         """Start a mailbox on this node. Give None if there is no cluster, or the name is taken."""
         if not (ray := _running()):
             return None
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         mailboxes = ray.remote(MultiStepMailbox)
         with suppress(ValueError, ray.exceptions.RayError):
-            return mailboxes.options(name=name, num_cpus=0, scheduling_strategy=here).remote()
+            return mailboxes.options(name=name, **_on(self.node())).remote()
         return None
 
     def find(self, name: str) -> Any:
@@ -55,6 +60,12 @@ class RayTransport:
         if ray := _running():
             with suppress(ray.exceptions.RayError):
                 ray.kill(mailbox)
+
+
+def _on(node: str) -> dict[str, Any]:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def _running() -> Any:

@@ -121,7 +121,8 @@ class Scalars:
         self.redrawn |= event.file_version == b"brain.Event:1"
         if (text := event.session_log.msg.decode(errors="replace")).startswith(NOTE_PREFIX):
             with suppress(ValueError):
-                self.notes.append((len(self.steps), json.loads(text[len(NOTE_PREFIX) :])))
+                if "at" in (note := json.loads(text[len(NOTE_PREFIX) :])):
+                    self.notes.append((len(self.steps), note))
 
     def _tensor_scalar(self, value: Any) -> float | None:
         if value.metadata.plugin_data.plugin_name == b"scalars":

@@ -129,8 +129,9 @@ class AttemptCurves:
         for key, data in by_key.items():
             array = np.frombuffer(data, POINTS)
             for _, step, value in array[~np.isfinite(array["value"])][:1].tolist():
-                self._trouble.warn_once(
-                    ("not finite", self._name, sub_run, key),
+                self._trouble.warn_of_first_few(
+                    "values that are not finite",
+                    (self._name, sub_run, key),
                     f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
                     "TensorBoard's sample of the curve may not show that; plot_scalars does.",
                 )

@@ -33,7 +33,7 @@ _CURRENT = object()
 
 
 class Journal:
-    """`store_mark` takes a checkpoint's name and its mark."""
+    """`store_mark` takes a checkpoint's name and its mark, and `hear` the messages that count."""
 
     def __init__(
         self,
@@ -41,8 +41,10 @@ class Journal:
         backends: list[Backend],
         store_mark: Callable[[str, Mark], None],
         trouble: Trouble,
+        hear: Callable[[list[Message], str], None] | None = None,
     ) -> None:
         self.name = name
+        self._hear = hear
         self.attempt = 0  # the id of the one attempt whose messages count
         self._backends = backends
         self._store_mark = store_mark
@@ -97,6 +99,8 @@ class Journal:
         if attempt not in (_CURRENT, self.attempt):
             self._trouble.lose(count_points(messages), _REPLACED)
             return []
+        if self._hear:
+            self._hear(messages, stream)
         self._cut_back()
         part, emitted = self.marks.streams[stream], 0
         updates: list[Update] = []

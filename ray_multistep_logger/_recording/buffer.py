@@ -100,6 +100,7 @@ class Buffer:
         self.others: list[Message] = []  # what belongs to no curve
         self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
         self._exact = exact
+        self._taken = 0
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
 
     def sub_run(self, name: str) -> SubRunBuffer:
@@ -149,7 +150,8 @@ class Buffer:
     def take(self, *, closing: bool, in_task: bool) -> list[Message]:
         messages: list[Message] = []
         for one in list(self.sub_runs.values()):
-            if closing or one.items or one.scalar_bytes():
+            if (size := len(one.items) + one.scalar_bytes()) or closing:
+                self._taken += size
                 messages += one.take(list(one.tracks.values()), closing=closing, in_task=in_task)
         return messages + self.take_others()
 
@@ -160,6 +162,11 @@ class Buffer:
 
     def scalar_bytes(self) -> int:
         return sum(one.scalar_bytes() for one in list(self.sub_runs.values()))
+
+    def logged(self) -> int:
+        """Give a number that changes with each point, and not with a `take`."""
+        items = sum(len(one.items) for one in list(self.sub_runs.values()))
+        return self._taken + items + self.scalar_bytes()
 
     def state(self) -> dict[str, Any]:
         """Give what a resume needs of each sub-run besides its curves, parents first."""

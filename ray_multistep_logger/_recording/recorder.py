@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from .. import _limits
-from .._messages import Message, Resume, State
+from .._messages import Message, Resume, Silence, State
 from .._trouble import Trouble, warn_once
 from .buffer import Buffer, SubRunBuffer
+from .pulse import Pulse
 from .pump import Job, Pump
 from .track import Track
 from .windows import Rule, Rules
@@ -74,6 +75,7 @@ class Recorder:
         self.home = home  # the path of the run's own folder, or its name
         self.reason = reason
         self.resumed = NOT_RESUMED
+        self.pulse: Pulse | None = None
         self._taken_at = time.monotonic()  # the outlet has all from before, and sees to it
         self.trouble = Trouble()
         self.buffer = Buffer(exact=exact)
@@ -203,6 +205,11 @@ class Recorder:
             if crowded:  # `log` counts no bytes, so its next call is made to wait for room
                 self._added = math.inf
                 self.buffer.close_tracks()
+            outlet.send()
+        if self.pulse and (message := self.pulse.tick(self.buffer.logged())):
+            if isinstance(message, Silence):  # the process may soon be killed
+                self._pass_on(outlet, closing=False)
+            outlet.add([message])
             outlet.send()
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from .. import _limits
+from .._alerts.monitor import Monitor
+from .._alerts.watch import Watch
 from .._backends.event_files import EventFiles
 from .._backends.feed import Feed
 from .._backends.interface import Backend
@@ -33,7 +35,9 @@ class Outputs:
         marks: Location | None = None,
         live_copy: Location | None = None,
         trackers: Sequence[Tracker] = (),
+        monitor: Monitor | None = None,
     ) -> None:
+        self.monitor = monitor or Monitor()
         live = _limits.WRITE_SHARE * min(live_interval or math.inf, _limits.LIVE_INTERVAL)
         self.store = Store(events, trouble, _limits.LIVE_INTERVAL if live_copy else live)
         self._trouble = trouble
@@ -43,7 +47,7 @@ class Outputs:
             self._places.append((Store(live_copy, Trouble(), live), live_copy))
         self._feeds = [Feed(tracker, trouble) for tracker in trackers]
         self._mark_files: dict[str, MarkFiles] = {}
-        self._journals: list[Journal] = []
+        self._runs: list[Run] = []
         self._files: dict[str, EventFiles] = {}
 
     def open(
@@ -58,10 +62,14 @@ class Outputs:
         places = [(store, root.child(folder)) for store, root in self._places]
         files = self._files[folder] = EventFiles(places)
         tracked = [TrackedRun(feed, info) for feed in self._feeds]
-        marks, backends = self.mark_files(folder), list(map(through, [instead or files, *tracked]))
-        journal = Journal(info.name, backends, marks.put, self._trouble)
-        self._journals.append(journal)
-        return Run(journal, files, marks, tracked)
+        marks = self.mark_files(folder)
+        watch = Watch(info.name, folder, self.monitor, self._trouble)
+        backends = [instead or files, *tracked, *[watch] * bool(self.monitor.point_rules)]
+        hear = watch.hear if self.monitor.stall_rules else None
+        journal = Journal(info.name, list(map(through, backends)), marks.put, self._trouble, hear)
+        watch.emit = journal.emit
+        self._runs.append(run := Run(journal, files, marks, tracked, watch))
+        return run
 
     def point_to(self, log_dir: str | None) -> None:
         put_pointer(*self._marks, log_dir)
@@ -74,8 +82,8 @@ class Outputs:
 
     def sync(self) -> None:
         """Bring storage up to date. Where that fails, a later resume is told."""
-        for journal in self._journals:
-            journal.marks.store_unfinished()
+        for run in self._runs:
+            run.journal.marks.store_unfinished()
         self.store.sync()
         for folder, files in self._files.items():
             if self._mark_files[folder].checkpoints and files.has_new_holes():
@@ -83,11 +91,14 @@ class Outputs:
         self._marks[0].sync()
 
     def close(self) -> None:
+        for run in self._runs:
+            run.watch.settle()
         for feed in self._feeds:
             feed.end()
         self.sync()
         for store in {self._marks[0], *(store for store, _ in self._places)}:
             store.close()
+        self.monitor.close()
         for feed in self._feeds:
             feed.wait()
         self._trouble.report()

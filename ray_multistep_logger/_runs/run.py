@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from .. import _limits
+from .._alerts.watch import Watch
 from .._backends.event_files import EventFiles
 from .._backends.tracked_run import TrackedRun
 from .._events.hparams import ROW_TAGS, Setting
@@ -31,7 +32,9 @@ class Run:
         files: EventFiles,
         mark_files: MarkFiles,
         tracked: list[TrackedRun],
+        watch: Watch,
     ) -> None:
+        self.watch = watch
         self.journal = journal
         self.mark_files = mark_files
         self._files = files
@@ -53,6 +56,20 @@ class Run:
             f"read. Steps that count themselves go on after {count_from}, to hide no stored point."
         )
         return Mark(0, {}, {}, count_from)
+
+    def good_checkpoints(self, names: list[str], since: int = 0) -> list[str]:
+        """Give those that an alert's retry may resume, oldest first, less any from before `since`.
+
+        One with no mark is from an earlier release or another run, and so from before the attempt.
+        """
+        self.journal.marks.store_unfinished()
+        found = {}
+        for name in names:
+            if mark := self.mark_files.find(name):
+                found[name] = mark.at if self.watch.is_good(mark) else -1
+            elif name not in self.mark_files.checkpoints:
+                found[name] = 0
+        return sorted((name for name, at in found.items() if at >= since), key=found.__getitem__)
 
     def configure(self, config: list[Setting]) -> None:
         for tracked in self._tracked if config != self._config else ():

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from .. import _limits, _ray_compat
+from .._alerts.monitor import OnAlert, Rule, check_alerts
 from .._backends.tracker import Tracker, check_trackers
 from .._recording import checks, router
 from .._runs.pointer import remember
@@ -37,6 +38,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         hparams: Whether `train_loop_config` makes a row of the HParams tab: always ("all"), never
             ("none"), or unless a Tune trial's row has it ("searched"). Credentials are left out.
         trackers: Destinations beside the event files. Ranks are prefixes of the keys there.
+        alerts: Rules from `ray_multistep_logger.alerts`, which notice a run that hangs or diverges.
+        on_alert: Is called with each `Alert`, in a thread of its own on the controller.
     """
 
     __module__ = "ray_multistep_logger"  # saved configs must not depend on this file's name
@@ -53,6 +56,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         reduce: Mapping[str, Literal["mean", "sum", "min", "max"]] | None = None,
         hparams: Literal["searched", "all", "none"] = "searched",
         trackers: Sequence[Tracker] | None = None,
+        alerts: Sequence[Rule] | None = None,
+        on_alert: OnAlert | None = None,
     ) -> None:
         _ray_compat.require(_ray_compat.TRAIN_NAMES)
         if ranks not in ("all", "rank0"):
@@ -71,6 +76,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             reduce=rules,
             hparams=checks.to_hparams(hparams),
             trackers=check_trackers(trackers),
+            alerts=check_alerts(alerts, on_alert),
+            on_alert=on_alert,
         )._asdict()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,7 +90,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             state["_trial"] = trial
         trackers = self._settings().trackers
         if _controller:  # on the way to workers, which may lack the trackers' libraries
-            state["_options"] = self._options | {"trackers": ()}
+            state["_options"] = self._options | {"trackers": (), "on_alert": None}
         elif trackers and _ray_compat.is_starting_train_controller():
             prefixes = tuple(prefix for tracker in trackers for prefix in tracker.environment)
             environment = {k: v for k, v in os.environ.items() if k.startswith(prefixes)}
@@ -138,6 +145,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
         if _controller:
             _controller.poll()
+            _controller.guard.after_poll(worker_group_status, _flush_rank)
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
         if _ray_compat.is_aborted(current_state):  # Ctrl-C: no other hook follows
@@ -157,6 +165,11 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
     def before_worker_shutdown(self) -> None:
         if _worker:
             _worker.close()
+
+
+def _flush_rank() -> None:
+    if _worker and _worker.sender:
+        _worker.sender.recorder.flush(closing=True)
 
 
 def _close(status: str) -> None:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .. import _limits, _ray_compat
+from .._alerts.monitor import Monitor, OnAlert, Rule
 from .._backends.interface import Backend
 from .._backends.tracker import RunInfo, Tracker
 from .._delivery.batch import Origin
@@ -19,6 +20,7 @@ from .._runs.run import without_row
 from .._storage.location import Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import reports
+from .guard import Guard
 from .ranks import RANK_COUNT, RANK_PREFIX, FirstRankOnly, rank_folder, with_new_ranks
 from .reduce import Reducer
 from .to_trial import ToTrial
@@ -38,6 +40,8 @@ class Options(NamedTuple):
     reduce: Mapping[str, str] = MappingProxyType({})
     hparams: str = "searched"
     trackers: tuple[Tracker, ...] = ()
+    alerts: tuple[Rule, ...] = ()
+    on_alert: OnAlert | None = None
 
 
 class EnclosingTrial(NamedTuple):
@@ -65,6 +69,7 @@ class Controller:
             live_interval=options.live_interval,
             marks=self._folder,
             trackers=options.trackers,
+            monitor=(monitor := Monitor(options.alerts, options.on_alert, options.live_interval)),
         )
         self._outputs.point_to(None if trial else options.log_dir)
         name, resumes = run_context.run_config.name, bool(ray.latest_checkpoint())
@@ -75,6 +80,7 @@ class Controller:
         self._receiver = Receiver(
             f"train:{self._folder.path}", lambda _: self._receive, self._trouble
         )
+        self.guard = Guard(monitor, self._run, self._receiver, ray, trial and trial.address)
         self._reducer = Reducer({}, 0, self._trouble)
         self._senders = self._reports = self._reports_before = 0
         self._last_report: object = None
@@ -97,7 +103,9 @@ class Controller:
     def start_attempt(self, ranks: int) -> RankSetup:
         if restarts := bool(self._journal.attempt):
             self.poll()  # the old workers are gone, so this is the last of their points
-        self._senders = ranks if self.options.ranks == "all" or self.options.reduce else 1
+        needs_all = self.options.ranks == "all" or self.options.reduce or self.guard.allowance
+        self._senders = ranks if needs_all else 1
+        self.guard.start_attempt(ranks)
         self._reducer = Reducer(self.options.reduce, ranks, self._trouble)
         path, store = self._ray.latest_checkpoint(), self._outputs.store
         mark = self._run.find_mark(posixpath.basename(path)) if path else None
@@ -109,15 +117,16 @@ class Controller:
         if resume or restarts:
             self._run.show_restart(count)
         mailbox, interval = self._receiver.mailbox, self.options.live_interval
-        return RankSetup(
-            Address(mailbox, "", self._journal.attempt, interval), resume, self._senders
-        )
+        stalls = self.guard.allowance, self._outputs.monitor.kills_stalled
+        address = Address(mailbox, "", self._journal.attempt, interval, *stalls)
+        return RankSetup(address, resume, self._senders)
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
         if metrics is self._last_report:  # the callback was given twice
             return
         self._last_report = metrics
         self._reports += 1
+        self._run.watch.clock.note_progress()
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             points = reports.report_points(reported, self._reports)
             updates = self._journal.write(under(rank_folder(rank), [points]), _REPORTS)
@@ -137,6 +146,7 @@ class Controller:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
         self._receiver.close()
+        self.guard.close()
         self._run.finish(status)
         if status == "finished":
             self._reducer.close()
@@ -168,6 +178,7 @@ class Controller:
         if self._has_row:  # then that is ours, whatever a framework would put there
             messages = without_row(messages)
         folder, marks = origin.run, self._journal.marks
+        self.guard.hear(messages)
         updates = self._journal.write(
             under(folder, messages), folder, origin.sender, origin.attempt
         )

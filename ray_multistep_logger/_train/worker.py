@@ -47,6 +47,7 @@ class Worker:
         if self.sender and (self._has_checkpoint or self._any_has_checkpoint(self._reports)):
             self.sender.reach(self._reports)
         elif self.sender:
+            self.sender.note_report()
             self.sender.recorder.flush()
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ray.tune.logger import TBXLoggerCallback
 
 from .. import _limits, _ray_compat
+from .._alerts.monitor import OnAlert, Rule, check_alerts
 from .._backends.tracker import Tracker, check_trackers
 from .._events import summaries
 from .._recording import checks
@@ -53,6 +54,8 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         result_step_key: The key of the result to plot results against. By default
             `timesteps_total` if there is one, or else `training_iteration`.
         trackers: Destinations beside the event files, in which each trial is a run.
+        alerts: Rules from `ray_multistep_logger.alerts`, for trials that hang or diverge.
+        on_alert: Is called with each `Alert`, in a thread of its own on the driver.
     """
 
     __module__ = "ray_multistep_logger"  # saved Tuners must not depend on this file's name
@@ -66,6 +69,8 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         result_prefix: str = "ray/tune",
         result_step_key: str | None = None,
         trackers: Sequence[Tracker] | None = None,
+        alerts: Sequence[Rule] | None = None,
+        on_alert: OnAlert | None = None,
     ) -> None:
         # The base class only keeps Ray from adding its own logger. None of it is used.
         _ray_compat.require(_ray_compat.TUNE_NAMES)
@@ -84,6 +89,8 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
             result_prefix=prefix and checks.to_key(prefix),
             result_step_key=result_step_key,
             trackers=check_trackers(trackers),
+            alerts=check_alerts(alerts, on_alert),
+            on_alert=on_alert,
         )._asdict()
 
     def setup(self, *args: Any, **info: Any) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from .. import _limits, _ray_compat
+from .._alerts.monitor import Monitor
 from .._delivery.batch import Packed
 from .._delivery.mailbox import Address
 from .._delivery.receiver import Receiver, Write
@@ -16,6 +17,7 @@ from .._runs.outputs import Outputs
 from .._storage.location import PROBE, Location, open_log_dir
 from .._trouble import Trouble, warn
 from . import carrier
+from .guard import Guard
 from .joining import TrialJoiner
 from .options import Options
 from .trial import confirm
@@ -32,6 +34,8 @@ class Experiment:
     def __init__(self, options: Options, first_trial: Any) -> None:
         self._options = options
         self._trouble = Trouble()
+        self._monitor = Monitor(options.alerts, options.on_alert, options.live_interval)
+        self._monitor.warn_if_no_retries(first_trial.max_failures)
         self._outputs = self._open(first_trial)
         # A trial waits while Tune handles its result, so that is written once its next step runs.
         self._unwritten: deque[tuple[TrialRun, list[Packed], list[Points]]] = deque()
@@ -46,6 +50,11 @@ class Experiment:
         self._finished: deque[tuple[float, TrialRun]] = deque()  # each with when to release it
         self._turn = 0
         self._last_result: dict[str, Any] | None = None
+        self._guard = None
+        if options.alerts:
+            self._guard = Guard(
+                self._monitor, self._receiver, self._runs, self._run, self._catch_up
+            )
         given = {kind.__name__ for c in _ray_compat.tune_callbacks() for kind in type(c).__mro__}
         for tracker in options.trackers:
             if tracker.replaces in given:
@@ -59,8 +68,7 @@ class Experiment:
         if run.started_in == self._turn:
             return
         run.started_in, run.is_starting = self._turn, True
-        self._write_results()
-        self._receiver.drain()  # the last attempt's end, and this one's `setup()`
+        self._catch_up()  # the last attempt's end, and this one's `setup()`
         folder = _ray_compat.folder_of(trial)
         self._receiver.settle(folder)
         if (saved := _ray_compat.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
@@ -71,7 +79,8 @@ class Experiment:
             before.actor = None  # what that actor's `setup()` started no longer logs for it
         self._by_actor[run.actor] = run
         self._unfinished[trial.trial_id] = trial
-        address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval)
+        stalls = self._monitor.allowance, self._monitor.kills_stalled
+        address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval, *stalls)
         self._joiner.join(trial, address, resume)
 
     def add_result(self, trial: Any, result: dict[str, Any]) -> None:
@@ -103,6 +112,8 @@ class Experiment:
         self._all_trials = trials
         self._receiver.poll()
         self._joiner.poll()
+        if self._guard:
+            self._guard.poll()
         # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
         # the last poll, and rightly gets no final status: those trials can be restored.)
         while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
@@ -111,11 +122,12 @@ class Experiment:
             self._finished.popleft()[1].release()
 
     def sync(self) -> None:
-        self._write_results()
-        self._receiver.drain()
+        self._catch_up()
         self._outputs.sync()
 
     def close(self) -> None:
+        if self._guard:
+            self._guard.close()
         self._write_results()
         self._receiver.close()
         for run in self._runs.values():
@@ -128,7 +140,11 @@ class Experiment:
         root = Location.on(paths.filesystem, paths.experiment)
         options = self._options
         open_outputs = partial(
-            Outputs, live_interval=options.live_interval, marks=root, trackers=options.trackers
+            Outputs,
+            live_interval=options.live_interval,
+            marks=root,
+            trackers=options.trackers,
+            monitor=self._monitor,
         )
         if log_dir := open_log_dir(self._options.log_dir, self._trouble):
             outputs = open_outputs(log_dir, self._trouble)
@@ -150,6 +166,10 @@ class Experiment:
             found = (t for t in reversed(self._all_trials) if _ray_compat.folder_of(t) == folder)
             run = next(map(self._run, found), None)
         return run.receive if run else None
+
+    def _catch_up(self) -> None:
+        self._write_results()
+        self._receiver.drain()
 
     def _write_results(self) -> None:
         while self._unwritten:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from .. import _limits
+from .._alerts.monitor import OnAlert, Rule
 from .._backends.tracker import Tracker
 
 
@@ -15,3 +16,5 @@ class Options(NamedTuple):
     result_prefix: str = "ray/tune"
     result_step_key: str | None = None
     trackers: tuple[Tracker, ...] = ()
+    alerts: tuple[Rule, ...] = ()
+    on_alert: OnAlert | None = None

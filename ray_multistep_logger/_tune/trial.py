@@ -143,12 +143,14 @@ class _TrialWorker:
 
     def _step(self, original: Callable[[], Any]) -> Any:
         self._check_started()
+        is_over = True
         try:
-            return original()
-        except Exception:
-            if self.sender:
-                self.sender.recorder.flush(closing=True)  # before the next attempt begins
-            raise
+            result = original()
+            is_over = _ray_compat.has_returned(result)
+            return result
+        finally:
+            if self.sender and is_over:  # ahead of Tune's verdict, and of the next attempt
+                self.sender.recorder.flush(closing=True)
 
     def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
         original(result)

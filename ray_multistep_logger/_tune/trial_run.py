@@ -5,12 +5,13 @@ import time
 from typing import Any
 
 from .. import _ray_compat
+from .._alerts.watch import NO_GOOD_CHECKPOINT
 from .._backends.tracker import RunInfo
 from .._delivery.batch import Origin
 from .._events import hparams, summaries
 from .._folders import join
 from .._journal.marks import Mark
-from .._messages import ROW, Item, Message, Points, Resume, StoreNow, Update
+from .._messages import ROW, Item, Message, Points, Reservation, Resume, StoreNow, Update
 from .._runs.outputs import Outputs
 from .._runs.run import without_row
 from .._trouble import Trouble
@@ -36,22 +37,26 @@ class TrialRun:
         digest = hashlib.sha256(repr((experiment, trial.trial_id)).encode()).hexdigest()
         info = RunInfo(digest[:24], str(trial), experiment, trial.trial_id)
         self._run = outputs.open(info, self._folder)
-        self.journal = self._run.journal
+        self.journal, self.watch = self._run.journal, self._run.watch
         self._config = configs.Config(trial, options.hparams, trouble)
         self._results = Results(options.result_prefix, options.result_step_key, trouble)
         self._noted: tuple[Any, int] = (None, -1)  # the last PBT exploit's checkpoint and step
         self._checkpoint = ""  # the attempt's latest
         self.actor: str | None = None  # that Tune last started the trial on
         self._resumed = False
-        self._begun_in_setup = False  # the attempt has begun, and Tune has yet to start it
+        self._inherited: tuple[Any, int] = (None, 0)  # the last donor's checkpoint, and since when
+        self._train_has_saved = False  # a Train run in the trial, since an alert's bad point
+        self.reservation: Any = None  # the placement group of a Train run in the trial
+        self.begun_in_setup = False  # the attempt has begun, and Tune has yet to start it
         self._waiting: list[tuple[Origin, list[Message]]] = []  # from tasks of a `setup()`
 
     def start(self) -> Resume | None:
         saved = _ray_compat.latest_checkpoint(self.trial)
-        mark = self._begin(saved) if saved or not self._begun_in_setup else None
+        mark = self._begin(saved) if saved or not self.begun_in_setup else None
         self.starts, self.is_starting = self.starts + 1, False
         self.actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
-        self._checkpoint, self._begun_in_setup = "", False
+        self._checkpoint, self.begun_in_setup = "", False
+        self.watch.restart_clock([_WORKER])
         self._config.read()
         self._run.configure(self._config.settings)
         if self._options.trackers:
@@ -80,12 +85,14 @@ class TrialRun:
         return self._results.points(result, self._config.changing)
 
     def add_result(self, points: list[Points]) -> None:
+        self.watch.clock.note_progress()
         self.journal.write(list(map(self._results.without_logged, points)), _RESULTS)
 
     def add_checkpoint(self, name: str) -> None:
         if name == self._checkpoint:  # PBT asks a function for its last one again
             return
         self._checkpoint, self.has_just_saved = name, True
+        self.watch.clock.note_progress()
         self.journal.marks.reach(_RESULTS, name, name)
         if (kept := _ray_compat.kept_checkpoints(self.trial)) is not None:
             # Tune has not counted this one yet, so the one before stays a little longer.
@@ -103,9 +110,9 @@ class TrialRun:
         if origin.in_setup and is_coming:
             if _ray_compat.latest_checkpoint(self.trial):
                 return  # `setup()` repeats itself before a restore
-            if not self._begun_in_setup:
+            if not self.begun_in_setup:
                 self._begin(None)
-                self._begun_in_setup = True
+                self.begun_in_setup = True
             self._write(origin._replace(attempt=self.journal.attempt), messages)
         elif origin.in_setup:
             # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
@@ -115,6 +122,25 @@ class TrialRun:
             self._waiting.append((origin, messages))
         else:
             self._write(origin, messages)
+
+    def rewind(self) -> str | None:
+        """Have the next attempt resume a checkpoint from before the alert, or say why it cannot."""
+        if self._train_has_saved:
+            return (
+                "It fails, and is not retried, because its Train run would resume a checkpoint "
+                "from after the first bad point. Give the rule to MultiStepTrainCallback instead."
+            )
+        inherited, since = self._inherited
+        kept = {saved.name: saved for saved in _ray_compat.own_checkpoints(self.trial)}
+        good = [kept[name] for name in self._run.good_checkpoints(list(kept), since)]
+        if not good and inherited and _ray_compat.is_stored(inherited):
+            mark = self._outputs.mark_files(inherited.trial_folder).find(inherited.name)
+            good = [inherited] * (mark is None or self.watch.is_good(mark))
+        if good:
+            _ray_compat.rewind_trial(self.trial, good)
+        return (
+            NO_GOOD_CHECKPOINT if not good and _ray_compat.latest_checkpoint(self.trial) else None
+        )
 
     def finish(self, *, failed: bool) -> None:
         self._run.finish("failed" if failed else "finished")
@@ -132,7 +158,11 @@ class TrialRun:
             donor = None if own else self._outputs.mark_files(saved.trial_folder)
             mark = self._run.find_mark(saved.name, donor)
             note |= {"from": saved.trial_folder, "mark": mark.at or None}
+        self.watch.begin([_WORKER])
         self.journal.start(_STREAMS, mark, own=own, note=note)
+        self._train_has_saved = False
+        if saved and not own:
+            self._inherited = saved, self.journal.attempt
         return mark
 
     def _write(self, origin: Origin, messages: list[Message]) -> None:
@@ -143,8 +173,12 @@ class TrialRun:
         for update in self.journal.write(without_row(messages), _WORKER, origin.sender, attempt):
             if not update.sub_run:
                 self._results.logged.update(update.new)
-        if any(isinstance(message, StoreNow) for message in messages):
-            self._outputs.sync()
+        for message in messages:
+            if isinstance(message, Reservation):
+                self.reservation = message.group
+            elif isinstance(message, StoreNow):
+                self._train_has_saved = self.watch.has_bad_points()
+                self._outputs.sync()
 
     def _write_row(self, tag: str, summary: bytes) -> None:
         self.journal.emit([Update.of_item("", tag, ROW, Item(0, time.time(), summary))])

@@ -1,12 +1,19 @@
 """Runs the quick files in examples/, and the README's example, and reads the curves back."""
 
+import json
+import math
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import ray
 
 import readers
-from ray_multistep_logger import read_scalars
+from helpers import run_script
+from ray_multistep_logger import log, log_to, read_scalars
+from ray_multistep_logger.alerts import NotFinite
 from readers import curves, steps
 
 ROOT = Path(__file__).parents[2]
@@ -105,3 +112,30 @@ def test_without_ray(example):
     check = "\nimport sys\nassert 'ray' not in sys.modules"
     _, [folder] = example("examples/without_ray.py", lambda source: source + check)
     assert steps(curves(folder)["loss"]) == list(range(50))
+
+
+@pytest.mark.release
+def test_alerts(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    output = run_script(tmp_path, (ROOT / "examples/alerts.py").read_text())
+    assert "2 trials failed, and the best of the rest is {'lr': 0.01" in output
+    assert "It is in load_batch" in output
+    assert "'loss' is inf at step" in output
+
+
+def test_the_recipe_for_a_chats_webhook(tmp_path, monkeypatch):
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    posted, names = [], {}
+    page = (ROOT / "docs/alerts.md").read_text()
+    exec(re.search(r"## Telling.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
+    with HTTPServer(("127.0.0.1", 0), Chat) as server:
+        monkeypatch.setenv("CHAT_WEBHOOK", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with log_to(tmp_path / "run", alerts=[NotFinite()], on_alert=names["tell_the_team"]):
+            log("<!channel>", math.nan, 3)
+    assert posted == [{"text": "run: '&lt;!channel&gt;' is nan at step 3."}]

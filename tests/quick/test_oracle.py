@@ -39,6 +39,7 @@ from ray_multistep_logger import (
     flush,
     log,
     log_image,
+    log_series,
     log_text,
     read_scalars,
     set_step,
@@ -46,9 +47,11 @@ from ray_multistep_logger import (
 )
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger.alerts import OutOfRange, Stalled
 
 MINUTES = float(os.environ.get("ORACLE_MINUTES", 0))
 KEYS = st.sampled_from(["a", "window", "text", "image"])
+RULES = [OutOfRange("risky", low=0, points=2), Stalled(600)]
 OFTEN = st.sampled_from([False, False, True])
 
 
@@ -77,6 +80,8 @@ class Oracle(RuleBasedStateMachine):
             self.patch.setattr(Location, name, self.failing(name, getattr(Location, name)))
         self.run, self.ranks, self.history, self.leftovers = None, 1, History(), []
         self.stale, self.mailbox_died = [], False
+        self.alerts, self.expected_alerts, self.bad_in_a_row = [], [], 0
+        self.rules = {"alerts": RULES, "on_alert": self.alerts.append}
 
     def failing(self, name, method):
         def call(*args):
@@ -101,6 +106,20 @@ class Oracle(RuleBasedStateMachine):
             for rank in self.each_rank():
                 with sub_run(name) if name else contextlib.nullcontext():
                     record(key, point.value * (rank + 1), point.step if gives_step else None)
+
+    @rule(signs=st.lists(st.sampled_from([-1, -1, 1]), min_size=1, max_size=4))
+    def may_diverge(self, signs):
+        """All ranks do so together. The points are sent before a crash can lose them."""
+        for sign in signs:
+            point = self.point(self.history.last_step(("", "risky")) + 1)
+            self.history.add(("", "risky"), point := point._replace(value=sign * point.value))
+            self.bad_in_a_row = (self.bad_in_a_row + 1) * (sign < 0)
+            self.expected_alerts += [point.step] * (self.bad_in_a_row == 2)
+            for rank in self.each_rank():
+                log("risky", point.value * (rank + 1), point.step)
+        self.heal()
+        self.flushes(polls=False)
+        self.drain()
 
     @rule(ends=st.booleans())
     def sets_the_step(self, ends):
@@ -143,6 +162,7 @@ class Oracle(RuleBasedStateMachine):
     def a_task_outlives_its_attempt(self, pick, key):
         with in_a_task(self.stale[pick % len(self.stale)]):
             record(key, 9999, None)
+            log_series("risky", [-1, -1])
 
     @rule(polls=st.booleans())
     def flushes(self, polls):
@@ -181,7 +201,7 @@ class Oracle(RuleBasedStateMachine):
     def resume(self, saved):
         resumed = copy.deepcopy(saved or History())
         self.leftovers += self.history.leftovers(resumed)
-        self.history = resumed
+        self.history, self.bad_in_a_row = resumed, 0
 
     def check(self, folder, rank):
         self.checks.append(
@@ -203,6 +223,7 @@ class Oracle(RuleBasedStateMachine):
         try:
             if self.run:
                 self.finish()
+                assert sorted(alert.step for alert in self.alerts) == sorted(self.expected_alerts)
         finally:
             router.set_run(router.OUTSIDE)
             self.patch.undo()
@@ -234,7 +255,9 @@ class TuneOracle(Oracle):
 
     @initialize()
     def begin(self):
-        self.run = Tune(self.network, self.folder, 2, hparams="none", result_prefix="")
+        self.run = Tune(
+            self.network, self.folder, 2, hparams="none", result_prefix="", **self.rules
+        )
         self.paused, self.unheard, self.exploited = (History(), [], []), [], False
         self.has_exploited = set()
         self.start(self.run.trial)
@@ -329,7 +352,7 @@ class TrainOracle(Oracle):
 
     @initialize(ranks=st.integers(1, 3))
     def begin(self, ranks):
-        self.run, self.saved = Train(self.folder, reduce={"*": "sum"}), {}
+        self.run, self.saved = Train(self.folder, reduce={"*": "sum"}, **self.rules), {}
         self.start(ranks)
 
     def each_rank(self):
@@ -339,7 +362,7 @@ class TrainOracle(Oracle):
         return pickle.dumps(sub_run("tasks"))
 
     def poll(self):
-        self.run.controller.poll()
+        self.run.judge()
 
     drain = poll
 
@@ -372,7 +395,7 @@ class TrainOracle(Oracle):
         self.run.kill()
         if new_controller:
             self.run.controller.close("interrupted")
-            self.run = Train(self.folder, self.run.checkpoint, reduce={"*": "sum"})
+            self.run = Train(self.folder, self.run.checkpoint, reduce={"*": "sum"}, **self.rules)
         self.start(ranks)
 
     def finish(self):

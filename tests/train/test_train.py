@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray.train
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
 import readers
@@ -25,26 +24,12 @@ from ray_multistep_logger import (
     read_scalars,
 )
 from readers import assert_all_readers_show, curves
-from tuning import run
+from tuning import run, trainer
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
 slow = pytest.mark.release
-
-
-def trainer(loop, storage, *callbacks, workers=2, max_failures=0, **options):
-    return DataParallelTrainer(
-        loop,
-        **options,
-        scaling_config=ray.train.ScalingConfig(num_workers=workers),
-        run_config=ray.train.RunConfig(
-            name="run",
-            storage_path=str(storage),
-            callbacks=list(callbacks),
-            failure_config=ray.train.FailureConfig(max_failures=max_failures),
-        ),
-    )
 
 
 def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, printed):

@@ -1,0 +1,45 @@
+"""For `Stalled`: shows that a recorder is being logged to, or else where its process is stuck.
+
+Points alone would not do, since they may wait in a window or for a result.
+"""
+
+import time
+
+from .. import _limits, _stacks
+from .._messages import Message, Progress, Silence
+
+
+def pulse_period(live_interval: float | None) -> float:
+    """Give the longest that a pulse waits. Points wait as long."""
+    return min(live_interval or _limits.LOCAL_LIVE_INTERVAL, _limits.LIVE_INTERVAL) / 2
+
+
+class Pulse:
+    """`allowance` is the shortest of any rule. With None, the process's stacks are of no use."""
+
+    def __init__(self, live_interval: float | None, allowance: float | None) -> None:
+        self.beacon: _stacks.Beacon | None = None
+        self._period = pulse_period(live_interval)
+        self._allowance = allowance
+        self._logged = self._told = 0
+        self._active_at = self._sent_at = time.monotonic()
+
+    def note_report(self) -> None:
+        self._active_at = time.monotonic()
+
+    def tick(self, logged: int) -> Message | None:
+        """`logged` changes with each point."""
+        now = time.monotonic()
+        if self.beacon:
+            self.beacon.beat()
+        if logged != self._logged:
+            self._logged, self._active_at = logged, now
+        if now - self._sent_at < self._period:
+            return None
+        if logged != self._told:
+            self._told, self._sent_at = logged, now
+            return Progress()
+        if self._allowance and now - self._active_at >= self._allowance - self._period:
+            self._sent_at = now
+            return Silence(_stacks.of_this_process())
+        return None

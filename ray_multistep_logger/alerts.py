@@ -1,0 +1,129 @@
+"""Rules that notice a run which hangs or diverges. Pass them as `alerts=[...]`.
+
+Every rule has an `action`. With "warn" the run goes on. "retry" ends the attempt, even in the
+middle of a step, and counts as one failure against Ray's `max_failures`. "fail" ends the run as
+failed.
+"""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple
+
+from ._recording import checks
+
+__all__ = ["Alert", "NotFinite", "OutOfRange", "Stalled"]
+
+_Action = Literal["warn", "retry", "fail"]
+
+
+class Alert(NamedTuple):
+    """What `on_alert` is given."""
+
+    run: str  # the name of the trial, Train run or folder, and then any rank or sub-run
+    key: str | None  # None for a stall
+    step: int | None
+    value: float  # for a stall, the seconds of silence
+    wall_time: float
+    action: str  # that of the rule. The message says what came of it
+    message: str
+    stacks: str | None  # for a stall, where each thread is
+
+
+@dataclass(frozen=True)
+class NotFinite:
+    """Fires when `points` points in a row of a key are NaN or infinite.
+
+    `keys` is a key or several, in which `*` matches any text.
+    """
+
+    keys: str | Sequence[str] = "*"
+    _: KW_ONLY
+    points: int = 1
+    action: _Action = "warn"
+
+    def __post_init__(self) -> None:
+        _check_point_rule(self)
+
+
+@dataclass(frozen=True)
+class OutOfRange:
+    """Fires when `points` points in a row of a key are below `low`, above `high`, or NaN.
+
+    `keys` is a key or several, in which `*` matches any text. Points up to and including the step
+    `after_step` are passed over.
+    """
+
+    keys: str | Sequence[str]
+    _: KW_ONLY
+    low: float | None = None
+    high: float | None = None
+    points: int = 1
+    after_step: int | None = None
+    action: _Action = "warn"
+
+    def __post_init__(self) -> None:
+        _check_point_rule(self)
+        if self.low is None and self.high is None:
+            raise ValueError("OutOfRange needs a low, a high, or both")
+        _convert(self, _to_number, "low", "high")
+        _convert(self, _to_whole, "after_step")
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError(f"low must not be above high, got {self.low} and {self.high}")
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """Fires when a running attempt gives no point, result or checkpoint for `seconds`.
+
+    `first` is the allowance for an attempt's first one, and is `seconds` by default. Time spent
+    paused, or waiting for resources or for the driver, does not count.
+    """
+
+    seconds: float
+    _: KW_ONLY
+    first: float | None = None
+    action: _Action = "warn"
+
+    def __post_init__(self) -> None:
+        _check_action(self.action)
+        vars(self)["seconds"] = _to_seconds("seconds", self.seconds)
+        _convert(self, _to_seconds, "first")
+
+
+def _check_point_rule(rule: NotFinite | OutOfRange) -> None:
+    _check_action(rule.action)
+    vars(rule)["keys"] = tuple(map(checks.to_key, checks.to_several(rule.keys, "keys")))
+    vars(rule)["points"] = _to_whole("points", rule.points)
+    if rule.points < 1:
+        raise ValueError(f"points must be at least 1, got {rule.points}")
+
+
+def _check_action(action: object) -> None:
+    if action not in ("warn", "retry", "fail"):
+        raise ValueError(f'action must be "warn", "retry" or "fail", got {action!r}')
+
+
+def _convert(rule: object, convert: Any, *names: str) -> None:
+    vars(rule).update({n: convert(n, vars(rule)[n]) for n in names if vars(rule)[n] is not None})
+
+
+def _to_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {checks.describe(value)}")
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, got NaN")
+    return float(value)
+
+
+def _to_whole(name: str, value: Any) -> int:
+    if not (number := _to_number(name, value)).is_integer() or abs(number) >= checks.STEP_LIMIT:
+        raise ValueError(f"{name} must be a whole number that fits in 64 bits, got {value}")
+    return int(value)
+
+
+def _to_seconds(name: str, value: object) -> float:
+    if not (seconds := _to_number(name, value)) > 0:
+        raise ValueError(f"{name} must be above 0 seconds, got {value}")
+    return seconds

@@ -1,0 +1,148 @@
+"""`Stalled`: its clock, and what it says of where a run is stuck."""
+
+import pytest
+from ray import tune
+
+from helpers import wait_for
+from in_memory import Train, Tune
+from ray_multistep_logger import aggregate, log
+from ray_multistep_logger._alerts import places
+from ray_multistep_logger._alerts.monitor import Monitor
+from ray_multistep_logger._alerts.watch import Watch
+from ray_multistep_logger._messages import Progress, Silence, Whereabouts
+from ray_multistep_logger._stacks import Frame, Stack
+from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger.alerts import Stalled
+
+
+class Clocked:
+    """A run under rules, whose seconds the test gives. It plays the receiver too."""
+
+    def __init__(self, *rules):
+        self.watch = Watch("run", "run", Monitor(rules, live_interval=0.01), Trouble())
+        self.hears, self.answer = True, []
+
+    def hears_all(self):
+        return self.hears
+
+    def look_at(self, process):
+        return lambda: self.answer
+
+    def hear(self, *messages):
+        self.watch.hear(list(messages), "")
+
+    def wait(self, seconds, confirmed=True):
+        """Give the alerts that fire."""
+        for _ in range(seconds):
+            self.watch.advance(1, self, lambda: confirmed)
+        return self.watch.settle()
+
+
+def in_function(name):
+    return Stack("MainThread", (Frame("/home/me/train.py", 7, name),))
+
+
+def test_first_is_for_the_first_point_and_a_rule_fires_once_for_a_silence():
+    run = Clocked(Stalled(10, first=100))
+    assert run.wait(100) == []
+    [alert] = run.wait(1000)
+    assert "without its first point" in alert.message
+    for _ in range(2):
+        run.hear(Progress())
+        assert run.wait(10) == []
+        assert len(run.wait(1000)) == 1
+
+
+def test_each_rule_has_its_own_time():
+    run = Clocked(Stalled(10), Stalled(20, action="fail"))
+    assert [alert.action for alert in run.wait(15)] == ["warn"]
+    assert [alert.action for alert in run.wait(15)] == ["fail"]
+
+
+def test_while_messages_may_be_held_up_it_warns_and_does_not_act(warned):
+    run = Clocked(Stalled(10, action="fail"))
+    run.hears = False
+    assert run.wait(1000) == []
+    [warning] = warned()
+    assert "may be healthy" in warning
+    run.hears = True
+    assert run.wait(9) == []
+    assert len(run.wait(3)) == 1
+
+
+def test_nor_does_it_act_on_a_process_that_runs_and_is_not_heard(warned):
+    run = Clocked(Stalled(10, action="fail"))
+    run.hear(Whereabouts("node", (1, 2, b"")))
+    run.answer = None
+    assert run.wait(100) == []
+    assert "may be healthy" in warned()[0]
+    run.answer = [in_function("spin")]
+    assert "It is in spin (train.py:7)" in run.wait(100)[0].message
+
+
+def test_a_run_that_waits_for_the_driver_has_not_stalled():
+    run = Clocked(Stalled(10))
+    assert run.wait(1000, confirmed=False) == []
+
+
+def test_a_train_run_in_a_trial_may_wait_for_resources():
+    run = Clocked(Stalled(10, first=30))
+    run.hear(Progress(is_waiting=True, lag=2))
+    assert run.wait(1000) == []
+    run.hear(Progress(lag=2))
+    assert run.wait(30) == []
+    assert len(run.wait(5)) == 1
+
+
+def test_old_stacks_are_not_shown():
+    run = Clocked(Stalled(100))
+    run.hear(Silence([in_function("long_ago")]))
+    assert "No answer" in run.wait(200)[0].stacks
+
+
+def test_the_odd_rank_stands_out():
+    stacks = {f"rank_{rank}": [in_function("barrier")] for rank in range(8)}
+    stacks |= {"rank_2": [in_function("load")], "rank_7": []}
+    assert places.summarize(stacks) == (
+        "Rank 2 is in load (train.py:7). Ranks 0-1, 3-6 are in barrier (train.py:7)."
+    )
+    titles = [block.split(":")[0] for block in places.describe(stacks).split("\n\n")]
+    assert titles == ["Rank 7", "Rank 2, MainThread", "Ranks 0-1, 3-6, MainThread"]
+
+
+@pytest.fixture
+def quickly(limits):
+    limits(LOCAL_LIVE_INTERVAL=0.04, TICK=0.01, STALL_MARGIN=0.3, LONGEST_TURN=0.02)
+
+
+def outlast(poll, work=lambda: None):
+    """Poll for several times as long as `Stalled(0.1)` would need, by the clock of the rules."""
+    turns = iter(range(60, -1, -1))
+    wait_for(lambda: work() or poll() or not next(turns))
+
+
+@pytest.mark.usefixtures("quickly")
+def test_points_that_wait_in_a_window_are_progress_and_a_pause_does_not_count(network, tmp_path):
+    run = Tune(network, tmp_path, alerts=[Stalled(0.1, action="fail")])
+    run.start(tune.Trainable)
+    aggregate("a", "mean", every=10**6)
+    outlast(run.poll, lambda: log("a", 1))
+    run.pause()
+    outlast(run.poll)
+    assert run.ray.endings == []
+
+    run.start(tune.Trainable)
+    [ending] = wait_for(lambda: run.poll() or run.ray.endings)
+    run.end()
+    assert "has stalled" in ending.message
+
+
+@pytest.mark.usefixtures("quickly")
+def test_a_train_run_stalls_only_when_all_ranks_are_silent(network, tmp_path):
+    run = Train(tmp_path, ranks="rank0", alerts=[Stalled(0.1, action="fail")])
+    run.start(2)
+    outlast(run.judge, lambda: [log("a", 1) for rank in run.each_rank() if rank == 1] and None)
+    assert run.endings == []
+    [(message, _)] = wait_for(lambda: run.judge() or run.endings)
+    run.end("failed")
+    assert "Ranks 0-1 are in" in message

@@ -1,0 +1,159 @@
+"""`Stalled` never ends a healthy trial. Each waits for longer than the rule allows."""
+
+import time
+
+import pytest
+from ray import tune
+from ray.tune import schedulers
+
+from helpers import first_time, kill_mailbox, our_warnings, run_script, wait_for
+from ray_multistep_logger import MultiStepLoggerCallback, aggregate, log
+from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger.alerts import Stalled
+from tuning import run
+
+ALLOWED, TOO_LONG = 2, 6
+
+
+@pytest.fixture
+def healthy(cluster, tmp_path, warned):
+    """Runs a trainable, which has to finish with no alert."""
+
+    def check(trainable, *callbacks, first=None, live_interval=0.5, **options):
+        rule = Stalled(ALLOWED, first=first, action="fail")
+        ours = MultiStepLoggerCallback(alerts=[rule], live_interval=live_interval)
+        folders = run(trainable, tmp_path, callbacks=[*callbacks, ours], **options)
+        assert [warning for warning in warned() if "alert" in warning.split(":")[1]] == []
+        return folders
+
+    return check
+
+
+def keep_logging(seconds):
+    until = time.monotonic() + seconds
+    wait_for(lambda: log("loss", 1) or time.monotonic() > until)
+
+
+def test_waiting_for_resources_a_slow_setup_and_a_reused_actor(healthy):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            time.sleep(TOO_LONG)
+
+        def step(self):
+            keep_logging(TOO_LONG * (self.config["case"] == 0))
+            return {"done": True}
+
+        def reset_config(self, config):
+            return True
+
+    healthy(Model, cases=[0, 1], first=9, resources_per_trial={"cpu": 6}, reuse_actors=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("scheduler", ["PBT", "synchronous PBT", "HyperBand"])
+def test_a_paused_trial(healthy, tmp_path, scheduler):
+    paused = []
+    cases = range(4 if scheduler == "HyperBand" else 2)  # its first two trials are never paused
+
+    class Model(tune.Trainable):
+        def step(self):
+            is_slow = self.config["case"] == cases[-1] and first_time(tmp_path / "slow")
+            keep_logging(TOO_LONG * is_slow)
+            return {"score": self.config["case"]}
+
+        def save_checkpoint(self, directory):
+            return {"saved": True}
+
+        def load_checkpoint(self, state):
+            pass
+
+        def reset_config(self, config):
+            return True
+
+    class Pauses(tune.Callback):
+        def on_step_end(self, trials, **info):
+            paused.extend(trial for trial in trials if trial.status == "PAUSED")
+
+    mutations = {"hyperparam_mutations": {"lr": [1, 2]}, "synch": scheduler != "PBT"}
+    mutations["quantile_fraction"] = 0  # or a trial could be set back to its donor without end
+    pbt = schedulers.PopulationBasedTraining("training_iteration", None, None, 1, **mutations)
+    healthy(
+        Model,
+        Pauses(),
+        cases=cases,
+        config={"lr": 1},
+        scheduler=schedulers.HyperBandScheduler(max_t=3) if scheduler == "HyperBand" else pbt,
+        metric="score",
+        mode="max",
+        stop={"training_iteration": 3},
+        resources_per_trial={"cpu": 6 if scheduler == "PBT" else 1},
+        reuse_actors=True,
+    )
+    assert paused
+
+
+@pytest.mark.long
+def test_a_driver_that_a_callback_or_its_store_holds_up(healthy, tmp_path, monkeypatch):
+    class Slow(tune.Callback):
+        def on_trial_result(self, result, **info):
+            time.sleep(TOO_LONG * (result["training_iteration"] == 1))
+            if result["training_iteration"] == 2:
+                monkeypatch.setattr(Location, "_write", slowly)
+
+    def slowly(*args, write=Location._write):
+        time.sleep(TOO_LONG * first_time(tmp_path / "slow"))
+        write(*args)
+
+    def train(config):
+        for _ in range(3):
+            tune.report({"score": 1})
+        wait_for(lambda: tune.report({"score": 1}) or (tmp_path / "slow").exists())
+        for _ in range(3):
+            tune.report({"score": 1})
+
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")  # so that the driver waits for the store
+    healthy(train, Slow(), first=30)
+
+
+@pytest.mark.long
+def test_a_driver_that_is_suspended(cluster, tmp_path, monkeypatch):
+    import ray
+
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    source = f"""
+        import os, signal, time
+        from ray import tune
+        from ray_multistep_logger import MultiStepLoggerCallback, log
+        from ray_multistep_logger.alerts import Stalled
+
+        def train(config, driver=os.getpid()):
+            tune.report({{"score": 1}})
+            os.kill(driver, signal.SIGSTOP)
+            time.sleep({TOO_LONG})
+            os.kill(driver, signal.SIGCONT)
+            tune.report({{"score": 2}})
+
+        rule = Stalled({ALLOWED}, first=30, action="fail")
+        callback = MultiStepLoggerCallback(alerts=[rule], live_interval=0.5)
+        tune.run(train, storage_path=os.getcwd(), callbacks=[callback], verbose=0)
+    """
+    assert our_warnings(run_script(tmp_path, source)) == []
+
+
+@pytest.mark.long
+def test_a_mailbox_that_keeps_dying(healthy, warned):
+    def train(config):
+        for _ in range(3):
+            kill_mailbox()
+            keep_logging(ALLOWED)
+
+    healthy(train, first=30)
+    assert any("mailbox actor died" in warning for warning in warned())
+
+
+def test_points_that_wait_for_the_result_or_in_a_window(healthy):
+    def train(config):
+        aggregate("loss", "mean", every=10**9)
+        keep_logging(TOO_LONG)
+
+    healthy(train, live_interval=None)
