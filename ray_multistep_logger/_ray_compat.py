@@ -450,13 +450,15 @@ class TuneController:
         finally:
             trial.max_failures = max_failures
         if ending and trial.is_finished():
-            self._wake_population()
+            self._wake_population(trial)
 
-    def _wake_population(self) -> None:
+    def _wake_population(self, ended: Any) -> None:
         """Synchronous PBT goes on only at its last trial's result, which now will never come."""
         pbt = self._ray._scheduler_alg
         if getattr(pbt, "_synch", False):
-            states = [pbt._trial_state[trial] for trial in self._ray.get_live_trials()]
+            # Tune counts a failed trial as live, and PBT would wait for it at every perturbation.
+            (live := self._ray.get_live_trials()).discard(ended)
+            states = [pbt._trial_state[trial] for trial in live]
             if states and all(s.last_train_time >= pbt._next_perturbation_sync for s in states):
                 for state in states:
                     state.last_perturbation_time = state.last_train_time
