@@ -220,8 +220,8 @@ STALL_MARGIN = 0.6
 LONGEST_TURN = 1.0
 """Of a loop that polls several times a second. In a longer one, the run may have waited for us."""
 
-ACTOR_START = 30.0
-"""For a trial's process to start, on top of `first`, before its `setup()` counts as stalled."""
+ACTOR_START = 600.0
+"""For a trial that has logged nothing to reach `setup()`. Ray gives a runtime environment as long."""
 
 STACKS_FRESH = 3.0
 """Beyond a pulse's period, for which stacks stand. Train's controller polls every 2 s."""

@@ -54,7 +54,7 @@ class Guard:
                 if actor not in self._starting:
                     run.watch.restart_clock([])
                 starting[actor] = self._starting.get(actor, 0) + seconds
-            if not is_starting or starting[actor] > _limits.ACTOR_START:
+            if not is_starting or run.begun_in_setup or starting[actor] > _limits.ACTOR_START:
                 run.watch.advance(seconds, self._receiver, partial(self._is_own_silence, trial))
         self._starting = starting
 
