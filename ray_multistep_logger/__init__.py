@@ -24,8 +24,8 @@ from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ._backends.tracker import Tracker
+    from ._charts.figure import plot_scalars
     from ._local import log_to
-    from ._reading.plots import plot_scalars
     from ._reading.scalars import read_scalars
     from ._recording.log_handler import LogHandler
     from ._sub_runs import sub_run
@@ -68,7 +68,7 @@ _LAZY = {
     "SummaryWriter": "._writer.summary_writer",
     "Tracker": "._backends.tracker",
     "adopt_writers": "._writer.adoption",
-    "plot_scalars": "._reading.plots",
+    "plot_scalars": "._charts.figure",
     "sub_run": "._sub_runs",
     "log_to": "._local",
     "read_scalars": "._reading.scalars",

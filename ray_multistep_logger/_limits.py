@@ -221,7 +221,7 @@ LONGEST_TURN = 1.0
 """Of a loop that polls several times a second. In a longer one, the run may have waited for us."""
 
 ACTOR_START = 600.0
-"""For a trial that has logged nothing to reach `setup()`. Ray gives a runtime environment as long."""
+"""For a silent trial to reach `setup()`. Ray gives a runtime environment as long to install."""
 
 STACKS_FRESH = 3.0
 """Beyond a pulse's period, for which stacks stand. Train's controller polls every 2 s."""
@@ -251,11 +251,32 @@ READ_BLOCK = 1 << 20
 READ_THREADS = 8
 """Runs of a remote store that are read at one time."""
 
-READ_AHEAD = 4 << 20
+REMOTE_READ_BLOCK = 4 << 20
 """Each read of a remote file is a request."""
+
+RECORD_BYTES = 2 << 30
+"""Protobuf has no longer message, so a header that claims more is damaged."""
+
+READ_MEMORY = 16 << 20
+"""Points that a reader holds, unless it is to give them all. The rest are in a temporary file."""
+
+READ_ROWS = 1 << 17
+"""Points that are taken from there at a time."""
+
+LISTINGS = 5
+"""Of a folder in which a writer keeps replacing the drafts that we are about to read."""
+
+BIN_POINTS = 128
+"""That a curve sums up in one row, so that it is drawn without being read."""
+
+MARKS = 200
+"""Of one kind on one curve. With more, they would run together."""
 
 PLOT_COLUMNS = 1500
 """Places along one curve's x axis that are drawn: more than a printed axes has pixels."""
+
+SMOOTHING_REACH = 10
+"""Times a moving average's memory, that is read ahead of a view. Earlier points weigh nothing."""
 
 PLOTTED_KEYS = 24
 LEGEND_ENTRIES = 60

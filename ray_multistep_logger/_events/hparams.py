@@ -94,16 +94,6 @@ def start(values: dict[str, Value]) -> bytes:
     return _summary(START, data)
 
 
-def read_start(content: bytes) -> dict[str, Value]:
-    cells = _plugin_data().FromString(content).session_start_info.hparams
-    kinds = {name: cell.WhichOneof("kind") for name, cell in sorted(cells.items())}
-    plain = ("bool_value", "string_value", "number_value")
-    values = {name: getattr(cells[name], kind) for name, kind in kinds.items() if kind in plain}
-    # A row has only floats, and `32.0` is no batch size.
-    whole = (n for n, v in values.items() if type(v) is float and abs(v) <= 2**53 and v == int(v))
-    return values | {name: int(values[name]) for name in whole}
-
-
 def end(*, failed: bool) -> bytes:
     data = _plugin_data()
     data.session_end_info.status = "STATUS_FAILURE" if failed else "STATUS_SUCCESS"

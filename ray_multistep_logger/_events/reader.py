@@ -1,185 +1,179 @@
-"""Reading the scalars of event files, whoever wrote them and however damaged they are."""
+"""Follows the event files of one folder, whoever wrote them and however damaged they are."""
 
 import json
-from array import array
-from collections.abc import Callable, Iterator
+import string
+from codecs import BOM_UTF8
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import compress
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
-from google_crc32c import value as crc32c
 
 from .. import _limits
 from .._trouble import warn
-from .hparams import START
-from .parsing import Event, parse_plain_scalars
-from .records import FOOTER_SIZE, HEADER_SIZE, NOTE_PREFIX, UINT64, header, mask
-from .stretches import Stretch, find_stretch
+from . import parsing
+from .framing import Block, Framer
+from .hparams import ROW_TAGS
+from .logs import ROW, Log, Spill
+from .records import HEADER_SIZE, NOTE_PREFIX
+from .templates import Scalars, Templates
+from .tree import File
 
-_LOT = 512  # events that are parsed together, before the next look for a stretch
-
-# TensorFlow's dtype: how `tensor_content` holds it, and the field that holds it otherwise.
-_TENSOR_TYPES = {
-    1: ("<f4", "float_val"),
-    2: ("<f8", "double_val"),
-    3: ("<i4", "int_val"),
-    9: ("<i8", "int64_val"),
-}
+_TEXT = string.printable.encode()
 
 
-class _Corrupt(Exception):
-    """Its argument is the offset of the record."""
+class Last(NamedTuple):
+    step: int
+    value: float
+    time: float
 
 
-class Scalars:
-    """The wanted scalars of one folder, as columns in the order of its files."""
+class StoredItem(NamedTuple):
+    """A text, image or histogram, whose summary is in the spill."""
 
-    def __init__(self, wanted: Callable[[str], bool]) -> None:
-        self.keys: list[str] = []  # the wanted ones, by their codes
-        self.key_codes = array("i")
-        self.steps = array("q")
-        self.values = array("d")
-        self.times = array("d")
-        self.last_steps: dict[str, int] = {}  # of every key, of any kind
-        self.notes: list[tuple[int, dict[str, Any]]] = []  # each with the number of rows before it
-        self.row: bytes | None = None  # the first of the HParams tab
-        self.redrawn = False  # then some rows may be copies of earlier ones
-        self._wanted = wanted
-        self._codes: dict[str, int] = {}  # -1 if not wanted
-        self._tensor_tags: set[bytes] = set()  # only a tag's first value need name its plugin
+    kind: str
+    step: int
+    time: float
+    offset: int
+    size: int
 
-    def read(self, source: BinaryIO, name: str) -> None:
-        """Add one file. A torn last record is normal: its writer may be at work, or was killed."""
-        try:
-            for offset, events in _records(source):
-                if isinstance(events, Stretch):
-                    self._add_stretch(events)
-                elif columns := parse_plain_scalars(events):
-                    self._add(*columns)
-                else:
-                    self._add_one_by_one(offset, events)
-        except _Corrupt as corrupt:
-            warn(
-                f"{name} is corrupt at byte {corrupt}. "
-                "The points before that are read, and the rest are not."
-            )
 
-    def _code(self, key: str) -> int:
-        if key not in self._codes:
-            self._codes[key] = len(self.keys) if self._wanted(key) else -1
-            if self._codes[key] >= 0:
-                self.keys.append(key)
-        return self._codes[key]
+class Reading:
+    """What the folders of one read share. Only `wanted` keys' points are kept."""
 
-    def _add_stretch(self, stretch: Stretch) -> None:
-        self.last_steps[stretch.key] = int(stretch.steps[-1])
-        if (code := self._code(stretch.key)) >= 0:
-            self.key_codes.frombytes(np.full(len(stretch.steps), code, np.intc).tobytes())
-            self.steps.frombytes(stretch.steps.tobytes())
-            with np.errstate(invalid="ignore"):  # a signalling NaN
-                self.values.frombytes(stretch.values.astype(np.float64).tobytes())
-            self.times.frombytes(stretch.times.tobytes())
-
-    def _add(
-        self, tags: list[str], steps: list[int], values: list[float], times: list[float]
+    def __init__(
+        self, wanted: Callable[[str], bool], spill: Spill | None = None, *, items: bool = False
     ) -> None:
-        last_steps = dict(zip(tags, steps, strict=True))
-        self.last_steps |= last_steps
-        all_wanted = min(map(self._code, last_steps)) >= 0
-        codes = list(map(self._codes.__getitem__, tags))
-        wanted = [] if all_wanted else [code >= 0 for code in codes]
-        stored: list[Any] = [self.key_codes, self.steps, self.values, self.times]
-        columns: list[Any] = [codes, steps, values, times]
-        for column, more in zip(stored, columns, strict=True):
-            column.fromlist(more if all_wanted else list(compress(more, wanted)))
+        self.wanted = wanted
+        self.spill = spill
+        self.items = items
+        self.templates = Templates()
+        self.warn: Callable[[str], None] = warn
+        self.advance: Callable[[int], None] = lambda size: None  # is told of each piece read
 
-    def _add_one_by_one(self, offset: int, events: list[bytes]) -> None:
-        for data in events:
-            try:
-                event = Event.FromString(data)
-            except DecodeError:
-                raise _Corrupt(offset) from None
-            offset += HEADER_SIZE + len(data) + FOOTER_SIZE
-            if not (values := event.summary.value):
-                self._add_other(event)
-            for value in values:
-                key = value.tag.decode(errors="replace")
-                self.last_steps[key] = event.step
-                plain = value.HasField("simple_value")
-                number = value.simple_value if plain else self._tensor_scalar(value)
-                if number is not None and (code := self._code(key)) >= 0:
-                    self.key_codes.append(code)
-                    self.steps.append(event.step)
-                    self.values.append(number)
-                    self.times.append(event.wall_time)
-                elif key == START and self.row is None:
-                    self.row = value.metadata.plugin_data.content
 
-    def _add_other(self, event: Any) -> None:
+class FolderReader:
+    def __init__(self, reading: Reading) -> None:
+        self.logs: dict[str, Log] = {}  # of the wanted scalars
+        self.lasts: dict[str, Last] = {}  # of every scalar
+        self.item_lasts: dict[str, Last] = {}  # of every other key
+        self.items: dict[str, list[StoredItem]] = {}  # the wanted ones that no later one supersedes
+        self.notes: list[tuple[int, dict[str, Any]]] = []  # ours, each with its place
+        self.row: dict[str, bytes] = {}  # the first start and end of an HParams row, by tag
+        self.redrawn = False  # then some points may be copies of earlier ones
+        self.files: dict[str, Framer] = {}
+        self._reading = reading
+        self._events = 0
+
+    def unread(self, files: dict[str, File]) -> int:
+        """Count bytes. A file that has shrunk is being copied over, and will be longer again."""
+        framers = ((file, self.files.get(name) or Framer()) for name, file in files.items())
+        return sum(max(0, f.size - framer.taken) for f, framer in framers if not framer.stop)
+
+    def follow(self, files: dict[str, File]) -> bool:
+        """Read what is new. Give False if a file has gone, as drafts do: then list them again."""
+        for name, file in files.items():
+            framer = self.files.setdefault(name, Framer())
+            if file.size > framer.taken and not framer.stop:
+                try:
+                    self._read(file, framer)
+                except FileNotFoundError:
+                    return False
+        return True
+
+    def feed(self, framer: Framer, piece: bytes) -> None:
+        if (block := framer.feed(piece)) and len(block.starts):
+            scalars = self._reading.templates.decode(block)
+            self._add(*self._with_the_rest(block, scalars, framer))
+            self._events += len(block.starts)
+
+    def _read(self, file: File, framer: Framer) -> None:
+        was_whole = framer.skipped is None
+        size = _limits.READ_BLOCK if file.location.remote is None else _limits.REMOTE_READ_BLOCK
+        with file.location.open() as source:
+            source.seek(framer.taken)
+            while not framer.stop and (piece := source.read(min(size, file.size - framer.taken))):
+                self.feed(framer, piece)
+                self._reading.advance(len(piece))
+        if was_whole and framer.skipped is not None:
+            self._reading.warn(
+                f"{file.location.path} is corrupt at byte {framer.skipped}. Each damaged record is "
+                "left out, and the others are read."
+            )
+        if framer.stop:
+            self._reading.warn(f"{file.location.path} {_explain(*framer.stop)}")
+
+    def _with_the_rest(self, block: Block, fast: Scalars, framer: Framer) -> tuple[Any, Any]:
+        """Give the codes and rows of all scalars, the plain decoder's included, in order."""
+        rows = np.empty(len(fast.codes), ROW)
+        rows["step"], rows["value"], rows["time"] = fast.steps, fast.values, fast.times
+        rows["place"] = np.arange(self._events, self._events + len(rows))
+        if not len(others := np.flatnonzero(fast.codes < 0)):
+            return fast.codes, rows
+        found = []
+        spans = block.starts[others].tolist(), block.sizes[others].tolist()
+        for index, start, size in zip(others.tolist(), *spans, strict=True):
+            if (event := parsing.parse(block.data[start : start + size])) is None:
+                framer.skip(block.offset + start - HEADER_SIZE)
+            else:
+                found += [(index, *one) for one in self._take(event, self._events + index)]
+        known = fast.codes >= 0
+        codes, rows = fast.codes[known], rows.view("V32")[known]
+        if found:
+            indexes, more_codes, more_rows = zip(*found, strict=True)
+            at = np.flatnonzero(known).searchsorted(indexes)
+            codes = np.insert(codes, at, more_codes)
+            rows = np.insert(rows, at, np.array(list(more_rows), ROW).view("V32"))
+        return codes, rows.view(ROW)
+
+    def _take(self, event: Any, place: int) -> list[tuple[int, tuple[int, float, float, int]]]:
+        """Give an event's scalars, and keep whatever else it has."""
         self.redrawn |= event.file_version == b"brain.Event:1"
         if (text := event.session_log.msg.decode(errors="replace")).startswith(NOTE_PREFIX):
-            with suppress(ValueError):
-                if "at" in (note := json.loads(text[len(NOTE_PREFIX) :])):
-                    self.notes.append((len(self.steps), note))
+            with suppress(ValueError, TypeError):
+                self.notes.append((place, dict(json.loads(text[len(NOTE_PREFIX) :]))))
+        scalars = []
+        for value in event.summary.value:
+            if (number := parsing.number_in(value)) is None:
+                self._take_item(value, event.step, event.wall_time)
+            else:
+                code = self._reading.templates.code(value.tag)
+                scalars.append((code, (event.step, number, event.wall_time, place)))
+        return scalars
 
-    def _tensor_scalar(self, value: Any) -> float | None:
-        if value.metadata.plugin_data.plugin_name == b"scalars":
-            self._tensor_tags.add(value.tag)
-        tensor = value.tensor
-        if value.tag not in self._tensor_tags or tensor.dtype not in _TENSOR_TYPES:
-            return None
-        dtype, field = _TENSOR_TYPES[tensor.dtype]
-        numbers = getattr(tensor, field)
-        if len(tensor.tensor_content) == np.dtype(dtype).itemsize:
-            numbers = np.frombuffer(tensor.tensor_content, dtype)
-        return float(numbers[0]) if len(numbers) == 1 else None
+    def _take_item(self, value: Any, step: int, time: float) -> None:
+        key, reading = value.tag.decode(errors="replace"), self._reading
+        self.item_lasts[key] = Last(step, np.nan, time)
+        if key in ROW_TAGS:
+            self.row.setdefault(key, value.metadata.plugin_data.content)
+        elif reading.items and reading.spill and (item := parsing.item_in(value)):
+            (kind, data), kept = item, self.items.setdefault(key, [])
+            while kept and kept[-1].step >= step:
+                kept.pop()
+            if reading.wanted(key):
+                kept.append(StoredItem(kind, step, time, reading.spill.put(data), len(data)))
 
-
-def _records(source: BinaryIO) -> Iterator[tuple[int, Stretch | list[bytes]]]:
-    """Give checked records a lot at a time, each lot with its offset.
-
-    Memory grows only with bytes that are really there, whatever a length claims.
-    """
-    data, offset = b"", 0
-    while block := source.read(max(_limits.READ_BLOCK, len(data))):
-        data, at = data + block, 0
-        while True:
-            if stretch := find_stretch(data, at):
-                yield offset + at, stretch
-                at += stretch.size
-                continue
-            events, starts, broken = _split(data, at)
-            footers = np.array(starts[1:], np.intp)[:, None] + np.arange(-FOOTER_SIZE, 0)
-            stored = np.frombuffer(data, np.uint8)[footers].view("<u4").ravel()
-            wrong = np.flatnonzero(mask(np.fromiter(map(crc32c, events), np.uint32)) != stored)
-            good = int(wrong[0]) if len(wrong) else len(events)
-            if good:
-                yield offset + at, events[:good]
-            if broken or len(wrong):
-                raise _Corrupt(offset + starts[good])
-            at = starts[-1]
-            if len(events) < _LOT:
-                break
-        data, offset = data[at:], offset + at
+    def _add(self, codes: Any, rows: Any) -> None:
+        if not len(codes):
+            return
+        if codes.min() < (highest := codes.max()):
+            order = codes.astype(np.min_scalar_type(highest)).argsort(kind="stable")
+            codes, rows = codes[order], rows.view("V32")[order].view(ROW)
+        ends = np.append(np.flatnonzero(codes[1:] != codes[:-1]), len(codes) - 1)
+        data, start, reading = rows.view(np.uint8).data, 0, self._reading
+        columns = codes[ends].tolist(), rows[ends].tolist(), ((ends + 1) * ROW.itemsize).tolist()
+        for code, last, end in zip(*columns, strict=True):
+            if (key := reading.templates.keys[code]) not in self.lasts and reading.wanted(key):
+                self.logs[key] = Log(reading.spill)
+            self.lasts[key] = Last(*last[:3])
+            if key in self.logs:
+                self.logs[key].add(data[start:end])
+            start = end
 
 
-def _split(data: bytes, at: int) -> tuple[list[bytes], list[int], bool]:
-    """Give whole events, where each record and the rest start, and if a bad header follows."""
-    events: list[bytes] = []
-    starts = [at]
-    sizes: dict[bytes, int] = {}
-    last = len(data) - FOOTER_SIZE
-    for _ in range(_LOT):
-        if len(head := data[at : (start := at + HEADER_SIZE)]) < HEADER_SIZE:
-            break
-        if (size := sizes.get(head)) is None:
-            size = sizes[head] = UINT64.unpack_from(head)[0]
-            if head != header(size):
-                return events, starts, True
-        if (end := start + size) > last:
-            break
-        events.append(data[start:end])
-        starts.append(at := end + FOOTER_SIZE)
-    return events, starts, False
+def _explain(offset: int, head: bytes) -> str:
+    if not offset and head == b"version http":
+        return "is a Git LFS pointer, and not the event file itself. Fetch that: git lfs pull"
+    if not offset and head.removeprefix(BOM_UTF8).translate(None, _TEXT) == b"":
+        return "is text, such as CSV or JSON, and not an event file. It is left out."
+    return f"is corrupt at byte {offset}. The points before that are read, and the rest are not."

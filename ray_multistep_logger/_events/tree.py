@@ -1,69 +1,86 @@
-"""Finding the event files below a folder, and reading them folder by folder."""
+"""Finding the event files below a folder."""
 
 import os
 import posixpath
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
-from .. import _limits
 from .._folders import join
 from .._storage.location import Location
 from .drafts import event_file_name
-from .reader import Scalars
+
+CONFIG_FILE = "params.json"
+"""What Ray's JSON logger leaves in a trial's folder."""
 
 
-def event_files(root: Location) -> dict[str, list[Location]]:
-    """Give each folder's event files in name order, as TensorBoard reads them."""
-    if root.filesystem().get_file_info(root.path).is_file:
-        return {"": [root]}
-    folders: dict[str, dict[str, list[Location]]] = {}
-    for path in _walk_here(root.path) if root.remote is None else _walk_remote(root):
+class File(NamedTuple):
+    location: Location
+    size: int
+
+
+class Tree(NamedTuple):
+    """Folders go by their paths from the root."""
+
+    files: dict[str, dict[str, File]]  # each folder's in name order, as TensorBoard reads them
+    trials: set[str]  # the folders that have a `CONFIG_FILE`
+
+
+def list_tree(root: Location) -> Tree:
+    """Of an event file and its drafts, the longest stands for all."""
+    if root.is_file():
+        return Tree({"": {root.name(): File(root, root.size())}}, set())
+    folders: dict[str, dict[str, File]] = {}
+    trials = set()
+    for path, size in _walk_here(root.path) if root.remote is None else _walk_remote(root):
         folder, name = posixpath.split(path)
-        if "tfevents" in (name := event_file_name(name) or name):
-            folders.setdefault(folder, {}).setdefault(name, []).append(root.child(path))
-    return {
-        folder: [_longest(versions) for _, versions in sorted(files.items())]
-        for folder, files in sorted(folders.items())
-    }
-
-
-def _longest(versions: list[Location]) -> Location:
-    """Choose between an event file and its drafts."""
-    return max(versions, key=Location.size) if versions[1:] else versions[0]
-
-
-def read_folder(files: list[Location], wanted: Callable[[str], bool]) -> Scalars:
-    scalars = Scalars(wanted)
-    for file in files:
-        ahead = None if file.remote is None else _limits.READ_AHEAD
-        with (
-            suppress(FileNotFoundError),  # a draft that its writer has just replaced
-            file.filesystem().open_input_stream(file.path, None, ahead) as source,
+        if name == CONFIG_FILE:
+            trials.add(folder)
+        elif (
+            size >= (files := folders.setdefault(folder, {})).get(name := _final(name), _NONE).size
         ):
-            scalars.read(source, file.path)
-    return scalars
+            files[name] = File(root.child(path), size)
+    return Tree({name: dict(sorted(f.items())) for name, f in sorted(folders.items())}, trials)
 
 
-def _walk_here(root: str) -> Iterator[str]:
-    """Links are followed, last of all, and each real folder is seen once."""
-    waiting, seen = deque([""] if os.path.isdir(root) else []), set()
+_NONE = File(Location(""), 0)
+
+
+def _final(name: str) -> str:
+    return event_file_name(name) or name
+
+
+def _counts(name: str) -> bool:
+    return name == CONFIG_FILE or "tfevents" in _final(name)
+
+
+def _walk_here(root: str) -> Iterator[tuple[str, int]]:
+    """Links are followed, last of all, and each real folder is seen once.
+
+    Ray deletes old checkpoints at any time, so whatever has gone is passed over.
+    """
+    waiting, seen = deque([""]), set()
     while waiting:
         folder = waiting.popleft()
-        if (real := os.path.realpath(os.path.join(root, folder))) not in seen:
-            seen.add(real)
-            for entry in sorted(os.scandir(real), key=lambda entry: entry.name):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(where := os.path.join(root, folder))
+            if (identity := (found.st_dev, found.st_ino)) in seen:
+                continue
+            seen.add(identity)
+            for entry in sorted(os.scandir(where), key=lambda entry: entry.name):
                 path = join(folder, entry.name)
-                if os.path.isdir(entry):
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
-                elif os.path.isfile(entry):
-                    yield path
+                with suppress(OSError):  # or it is a link that leads nowhere
+                    if entry.is_dir():
+                        (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
+                    elif _counts(entry.name) and entry.is_file():
+                        yield path, entry.stat().st_size
 
 
-def _walk_remote(root: Location) -> Iterator[str]:
+def _walk_remote(root: Location) -> Iterator[tuple[str, int]]:
     from pyarrow.fs import FileSelector
 
     selector = FileSelector(root.path, allow_not_found=True, recursive=True)
     for info in root.remote.get_file_info(selector):
-        if info.is_file:
-            yield posixpath.relpath("/" + info.path, "/" + root.path)
+        if info.is_file and _counts(info.base_name):
+            yield posixpath.relpath("/" + info.path, "/" + root.path), info.size

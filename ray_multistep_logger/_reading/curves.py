@@ -1,91 +1,179 @@
-"""One folder's rows, and those that a trial has inherited, sorted into curves."""
+"""The points of a key that survive, summed up in bins so that a long curve is quick to draw.
 
-from collections.abc import Callable
+A point survives if every later point of its key has a greater step.
+"""
+
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._events.reader import Scalars
+from .. import _limits
+from .._events.logs import ROW, Log
 
 
-class Piece(NamedTuple):
-    """Rows of one folder, in the order written."""
+class Span(NamedTuple):
+    """Some rows of a log. With no `stop`, it grows with the log."""
 
-    scalars: Scalars
-    rows: slice
-    logged_by: str
+    log: Log
+    start: int = 0
+    stop: int | None = None
 
-
-class Curves(NamedTuple):
-    """Rows by key, and then as written."""
-
-    keys: list[str]
-    codes: NDArray[Any]
-    steps: NDArray[np.int64]
-    values: NDArray[np.float64]
-    times: NDArray[np.float64]
-    superseded: NDArray[np.bool_]
-    pieces: NDArray[Any]  # which one each row is from
-    restarts: list[float]  # the wall times of the first points after each
+    def size(self) -> int:
+        return (len(self.log) if self.stop is None else self.stop) - self.start
 
 
-def sort_into_curves(pieces: list[Piece], *, with_superseded: bool) -> Curves:
-    keys = sorted({key for piece in pieces for key in piece.scalars.keys})
-    code_of = {key: code for code, key in enumerate(keys)}
+class Cells(NamedTuple):
+    """Stretches of a curve in order, each of one point or of many. Times never go back."""
 
-    def column(read: Callable[[Scalars], Any]) -> NDArray[Any]:
-        parts = [np.asarray(read(piece.scalars))[piece.rows] for piece in pieces]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    first_step: NDArray[Any]
+    last_step: NDArray[Any]
+    first_time: NDArray[Any]
+    last_time: NDArray[Any]
+    points: NDArray[Any]
+    finite: NDArray[Any]  # how many of them are. Only those count in the rest
+    total: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
 
-    codes = column(
-        lambda s: np.array([code_of[k] for k in s.keys], np.intc)[np.asarray(s.key_codes)]
-    )
-    sizes = [len(range(len(piece.scalars.steps))[piece.rows]) for piece in pieces]
-    columns = [
-        codes,
-        column(lambda s: s.steps),
-        column(lambda s: s.values),
-        column(lambda s: s.times),
-        np.repeat(np.arange(len(pieces), dtype=np.intc), sizes),
-    ]
-    if np.any(codes[1:] < codes[:-1]):
-        order = np.argsort(codes, kind="stable")
-        columns = [one[order] for one in columns]
-    codes, steps, values, times, _ = columns
-    hidden = _hidden(codes, steps)
-    restarts = _restarts(pieces, steps, times, hidden)
-    if with_superseded and any(piece.scalars.redrawn for piece in pieces):
-        # A redraw writes points again that are no new ones: each counts once, where it came first.
-        rows = np.stack([codes, steps, values.view(np.int64), times.view(np.int64)], axis=1)
-        _, firsts, same = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-        firsts, same = np.sort(firsts), same.ravel()
-        hidden = ~np.isin(same, same[~hidden])[firsts]
-        columns = [one[firsts] for one in columns]
-    elif not with_superseded and hidden.any():
-        columns, hidden = [one[~hidden] for one in columns], hidden[~hidden]
-    return Curves(
-        keys, columns[0], columns[1], columns[2], columns[3], hidden, columns[4], restarts
-    )
+    @classmethod
+    def of_points(cls, steps: Any, values: Any, times: Any) -> "Cells":
+        times, finite, ones = (
+            np.fmax.accumulate(times),
+            np.isfinite(values),
+            np.ones(len(steps), bool),
+        )
+        total, values = (
+            values if finite.all() else np.where(finite, values, x) for x in (0, np.nan)
+        )
+        return cls(steps, steps, times, times, ones, finite, total, values, values)
 
+    def take(self, which: Any) -> "Cells":
+        return Cells(*(column[which] for column in self))
 
-def _restarts(pieces: list[Piece], steps: Any, times: Any, hidden: Any) -> list[float]:
-    """A trial's attempts leave notes. Elsewhere, a restart shows only by what it has hidden."""
-    starts = [note["at"] / 1e9 for p in pieces for _, note in p.scalars.notes if "trial" in note]
-    if starts:
-        ends = [
-            p.scalars.times[p.rows.start] for p in pieces[1:] if range(len(p.scalars.times))[p.rows]
-        ]
-        return ends if len(pieces) > 1 else starts[1:]
-    stays = 1 + np.flatnonzero(hidden[:-1] & ~hidden[1:])
-    return sorted(set(times[stays[steps[stays] < steps[stays - 1]]].tolist()))
+    def merge(self, starts: NDArray[Any]) -> "Cells":
+        """Make one cell of those from each start to the next."""
+        ends = np.append(starts[1:], len(self.points))[: len(starts)] - 1
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Cells(
+                self.first_step[starts],
+                self.last_step[ends],
+                self.first_time[starts],
+                self.last_time[ends],
+                np.add.reduceat(self.points, starts, dtype=np.int64),
+                np.add.reduceat(self.finite, starts, dtype=np.int64),
+                np.add.reduceat(self.total, starts),
+                np.fmin.reduceat(self.low, starts),
+                np.fmax.reduceat(self.high, starts),
+            )
 
 
-def _hidden(codes: NDArray[Any], steps: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """A point stays only if every later point of its key has a greater step."""
-    hidden = np.zeros(len(steps), bool)
-    for code in np.unique(codes[1:][(steps[1:] <= steps[:-1]) & (codes[1:] == codes[:-1])]):
-        start, end = np.searchsorted(codes, [code, code + 1])
-        own = steps[start:end]
-        hidden[start : end - 1] = own[:-1] >= np.minimum.accumulate(own[:0:-1])[::-1]
-    return hidden
+def survives(steps: NDArray[Any]) -> NDArray[np.bool_]:
+    kept = np.ones(len(steps), bool)
+    if np.any(steps[1:] <= steps[:-1]):
+        kept[:-1] = steps[:-1] < np.minimum.accumulate(steps[:0:-1])[::-1]
+    return kept
+
+
+def rewinds(steps: NDArray[Any], kept: NDArray[np.bool_]) -> list[int]:
+    """Give the surviving steps at which a curve has gone back."""
+    return list(steps[1:][kept[1:] & (steps[1:] < steps[:-1])][-_limits.MARKS :].tolist())
+
+
+_DTYPES = (np.int64, np.int64, float, float, np.int64, np.int64, float, float, float, np.int64)
+
+
+class Curve:
+    """Bin n stands for the surviving points among rows `n * width` up to `(n + 1) * width`."""
+
+    def __init__(self, spans: list[Span], width: int = _limits.BIN_POINTS) -> None:
+        self.spans = spans
+        self.rewinds: list[int] = []
+        self._width = width
+        self._rows = self._count = 0  # that have been taken in, and bins in use
+        self._columns = [np.empty(0, dtype) for dtype in _DTYPES]  # of `Cells`, and bins' numbers
+
+    @property
+    def bins(self) -> Cells:
+        return Cells(*(column[: self._count] for column in self._columns[:-1]))
+
+    def update(self) -> "Curve":
+        """Take in new rows, at a cost that does not depend on the earlier ones."""
+        size = sum(span.size() for span in self.spans)
+        while self._rows < size:
+            stop = min(size, self._rows + _limits.READ_ROWS)
+            self._add(self._read(max(0, self._rows - 1), stop), stop)
+        return self
+
+    def points(self, bins: NDArray[Any]) -> NDArray[Any]:
+        """Give the points of some bins. Each one's `place` is the index of its row."""
+        numbers, parts = self._columns[-1][bins], [np.empty(0, ROW)]
+        starts = np.flatnonzero(np.diff(numbers, prepend=-2) > 1)
+        for first, last in zip(starts, [*starts[1:] - 1, len(bins) - 1], strict=False):
+            start = int(numbers[first]) * self._width
+            rows = self._read(start, min(self._rows, (int(numbers[last]) + 1) * self._width))
+            kept = survives(rows["step"]) & (rows["step"] <= self._columns[1][bins[last]])
+            parts.append(rows if kept.all() else rows[kept])
+        return np.concatenate([part.view("V32") for part in parts]).view(ROW)
+
+    def chunks(self, rows: int = _limits.READ_ROWS) -> Iterator[NDArray[Any]]:
+        """Give all points, about so many at a time."""
+        for first in range(0, self._count, most := max(1, rows // self._width)):
+            yield self.points(np.arange(first, min(self._count, first + most)))
+
+    def cells(self, opened: NDArray[Any], first: int, stop: int) -> Cells:
+        """Give the bins from `first` to `stop`, with the points of the `opened` in their place."""
+        bins, rows = self.bins, self.points(opened)
+        closed = np.ones(stop - first, bool)
+        closed[opened - first] = False
+        own = bins.first_step.searchsorted(rows["step"], "right") - 1
+        times = np.fmax(rows["time"], bins.first_time[own])
+        points = Cells.of_points(rows["step"], rows["value"], times)
+        if not len(opened) or not closed.any():
+            return points if len(opened) else bins.take(slice(first, stop))
+        whole = bins.take(slice(first, stop)).take(closed)
+        at = whole.first_step.searchsorted(points.first_step)
+        return Cells(*(np.insert(one, at, other) for one, other in zip(whole, points, strict=True)))
+
+    def extreme(self, *, highest: bool) -> tuple[float, int | None]:
+        """Give the lowest or highest finite value, and the first step that has it."""
+        if np.isnan(values := self.bins.high if highest else self.bins.low).all():
+            return np.nan, None
+        index = (np.nanargmax if highest else np.nanargmin)(values)
+        rows = self.points(np.array([index]))
+        return float(values[index]), int(rows["step"][np.argmax(rows["value"] == values[index])])
+
+    def _read(self, start: int, stop: int) -> NDArray[Any]:
+        parts, offset = [], 0
+        for span in self.spans:
+            first, last = max(start - offset, 0), min(stop - offset, span.size())
+            parts += span.log.parts(span.start + first, span.start + last)
+            offset += span.size()
+        rows = np.frombuffer(bytearray().join(parts), ROW)
+        rows["place"] = np.arange(start, stop)
+        return rows
+
+    def _add(self, rows: NDArray[Any], stop: int) -> None:
+        """`rows` begin with the last one that was taken in, if there is any."""
+        new = rows[bool(self._rows) :]
+        lowest = new["step"].min()
+        self.rewinds = [step for step in self.rewinds if step < lowest]
+        self.rewinds += rewinds(rows["step"], kept := survives(rows["step"]))
+        del self.rewinds[: -_limits.MARKS]
+        kept = kept[bool(self._rows) :]
+        new = new if kept.all() else new[kept]
+        if self._count:  # the last bin that stays in part is made again
+            index = min(int(self.bins.last_step.searchsorted(lowest)), self._count - 1)
+            old, self._count = self.points(np.array([index])), index
+            new = np.concatenate([old[old["step"] < lowest].view("V32"), new.view("V32")]).view(ROW)
+        times = np.fmax(new["time"], self.bins.last_time[-1]) if self._count else new["time"]
+        numbers = new["place"] // self._width
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        bins = Cells.of_points(new["step"], new["value"], times).merge(starts)
+        count = self._count + len(starts)
+        if count > len(self._columns[0]):
+            self._columns = [np.resize(column, count + count // 4) for column in self._columns]
+        for column, more in zip(self._columns, [*bins, numbers[starts]], strict=True):
+            column[self._count : count] = more
+        self._rows, self._count = stop, count

@@ -1,70 +1,90 @@
 """The history of the weights that a trial ended with, from the notes in its event files."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from bisect import bisect_left
+from typing import Any, NamedTuple
 
-from .._events.reader import Scalars
-from .._events.tree import event_files, read_folder
-from .._folders import below
+from .._events.reader import FolderReader
 from .._storage.location import Location
-from .._trouble import warn
-from .curves import Piece
+from .curves import Span
+from .run import StoredRun
+from .runs import StoredRuns
+from .sources import Source
 
-Folders = dict[str, Scalars]
-"""By their paths from one trial's folder."""
+
+class Piece(NamedTuple):
+    """The events of a folder from one place up to another."""
+
+    folder: FolderReader
+    logged_by: str
+    start: float = 0
+    stop: float = math.inf
+
+    def span(self, key: str) -> Span | None:
+        if (log := self.folder.logs.get(key)) is None:
+            return None
+
+        def index(place: float) -> int:
+            return bisect_left(range(len(log)), place, key=lambda i: log.read(i, i + 1)["place"][0])
+
+        return Span(
+            log,
+            index(self.start) if self.start else 0,
+            None if self.stop == math.inf else index(self.stop),
+        )
 
 
-def starts_of(scalars: Scalars | None) -> list[dict[str, Any]]:
-    """Give the note of each attempt, which only a trial's own folder has."""
-    return [note for _, note in scalars.notes if "trial" in note] if scalars else []
+def restarts_of(run: StoredRun, pieces: list[Piece]) -> list[float] | None:
+    """Give wall times. In a lineage, each piece but the first begins with a restart."""
+    if len(pieces) == 1:
+        return run.restarts()
+    times = []
+    for piece in pieces[1:]:
+        spans = [span for span in map(piece.span, piece.folder.logs) if span and span.size()]
+        firsts = [float(span.log.read(span.start, span.start + 1)["time"][0]) for span in spans]
+        times += sorted(firsts)[:1]
+    return times
 
 
 class Family:
-    """The trials of an experiment. A donor that was not asked for is read when it is needed."""
+    """The trials of an experiment. With `reach_out`, donors that were not asked for are read."""
 
-    def __init__(self, wanted: Callable[[str], bool]) -> None:
-        self._wanted = wanted
-        self._trials: dict[str, Folders] = {}  # by path
+    def __init__(self, stored: StoredRuns, *, reach_out: bool) -> None:
+        self._reading = stored.reading
+        self._reach_out = reach_out
+        self._trials: dict[str, StoredRun | None] = {r.location.path: r for r in stored.owners()}
 
-    def add(self, root: Location, folders: Folders) -> dict[str, Location]:
-        """Take what has been read below `root`, and give the trials in it."""
-        names = [name for name, scalars in folders.items() if starts_of(scalars)]
-        trials = {name: root.child(name) for name in names}
-        for name, folder in trials.items():
-            inside = ((below(name, path), scalars) for path, scalars in folders.items())
-            self._trials[folder.path] = {sub: s for sub, s in inside if sub is not None}
-        return trials
-
-    def lineage(self, trial: Location) -> dict[str, list[Piece]]:
-        """Give each sub-run's pieces, oldest first."""
+    def lineage(self, owner: StoredRun) -> dict[str, list[Piece]]:
+        """Give each sub-run's pieces, oldest first. A run that is no trial has only its own."""
         pieces: dict[str, list[Piece]] = {}
+        trial: StoredRun | None = owner
         until = math.inf
-        while True:
-            folders = self._read(trial)
-            starts = starts_of(folders.get(""))
-            start: dict[str, Any] = next(
-                (note for note in reversed(starts) if note["at"] < until), {}
-            )
-            who = starts[0]["trial"] if starts else trial.name()
-            for sub_run, scalars in folders.items():
-                rows = slice(_row_at(scalars, start.get("at", 0)), _row_at(scalars, until))
-                pieces.setdefault(sub_run, []).insert(0, Piece(scalars, rows, who))
+        while trial:
+            starts = trial.notes("trial")
+            start: dict[str, Any] = next((n for n in reversed(starts) if n["at"] < until), {})
+            for sub_run, member in trial.members.items():
+                who = starts[0]["trial"] if starts else trial.source.name or member.name
+                places = _place(member.folder, start.get("at", 0)), _place(member.folder, until)
+                pieces.setdefault(sub_run, []).insert(0, Piece(member.folder, who, *places))
             if not start.get("from"):
-                return pieces
+                break
             # With no mark to go by, all that came before this start counts.
-            trial, until = trial.parent().child(start["from"]), start["mark"] or start["at"]
+            until = min(start["mark"] or start["at"], start["at"])
+            trial = self._trial(trial.location.parent().child(start["from"]))
+        return pieces
 
-    def _read(self, trial: Location) -> Folders:
-        if trial.path not in self._trials:
-            found = event_files(trial).items()
-            self._trials[trial.path] = {name: read_folder(f, self._wanted) for name, f in found}
-            if not found:
-                warn(f"a lineage lacks its start, because there is no event file in {trial.path}.")
-        return self._trials[trial.path]
+    def _trial(self, folder: Location) -> StoredRun | None:
+        if folder.path not in self._trials:
+            sources = [Source("", folder, folder)] * self._reach_out
+            self._trials[folder.path] = StoredRuns(sources, self._reading).refresh().runs.get(".")
+            if not self._trials[folder.path]:
+                self._reading.warn(
+                    f"a lineage lacks its start, because there is no event file in {folder.path}."
+                )
+        return self._trials[folder.path]
 
 
-def _row_at(scalars: Scalars, moment: float) -> int:
-    """Give the first row that was written after a mark or a start."""
-    rows = (row for row, note in scalars.notes if note["at"] >= moment)
-    return next(rows, len(scalars.steps)) if moment else 0
+def _place(folder: FolderReader, moment: float) -> float:
+    """Give the place of the first event that was written after a mark or a start."""
+    places = (place for place, note in folder.notes if note.get("at", 0) >= moment)
+    return next(places, math.inf) if moment else 0

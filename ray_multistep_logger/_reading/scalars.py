@@ -1,25 +1,22 @@
 """Event files as a DataFrame."""
 
-import posixpath
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from .. import _limits
-from .._events import hparams
-from .._events.reader import Scalars
-from .._events.tree import event_files, read_folder
+from .._events.logs import ROW
+from .._events.reader import Reading
 from .._folders import below, join
-from .._patterns import matches
-from .._recording.checks import describe
-from .._trouble import Trouble, some_of, warn
-from .curves import Piece, sort_into_curves
-from .lineage import Family, Folders
-from .sources import Source, find_sources, stored_config
+from .._trouble import some_of, warn
+from .curves import rewinds, survives
+from .keys import choose_keys, describe_missing, to_names, to_patterns, wanted_by
+from .lineage import Family, Piece, restarts_of
+from .run import StoredRun
+from .runs import StoredRuns
+from .sources import describe_no_files, find_sources
 
 
 def read_scalars(
@@ -33,13 +30,14 @@ def read_scalars(
     """Read every scalar point, with no sampling, as `run`, `key`, `step`, `value`, `wall_time`.
 
     Rows are ordered by run and key, and then as they were written. Files from Ray's default logger,
-    tensorboardX, torch and TensorFlow 2 can be read too. A corrupt file gives its good part and a
-    warning. A path that does not exist raises `FileNotFoundError`.
+    tensorboardX, torch and TensorFlow 2 can be read too. A corrupt file gives its good records and
+    a warning. A path that does not exist raises `FileNotFoundError`.
 
     Args:
         path: A folder, an event file or a URI, for which `run` is the path below it, as in
             TensorBoard. Or Ray's `ResultGrid`, `ExperimentAnalysis` or `Result`, for which `run`
-            is the trial's id, followed by the sub-run if there is one, or Train's `rank_0`.
+            is the trial's id, followed by the sub-run if there is one, or Train's `rank_0`. Or a
+            list of those.
         keys: The key or keys to read. By default, all. `*` matches any text, unless a key exists
             exactly as typed.
         include_superseded: Also give the points that TensorBoard's default server hides because a
@@ -48,121 +46,113 @@ def read_scalars(
             exploits, and a column `logged_by` with the id of the trial that logged each point.
         config: Add each trial's config, or the values named, as columns such as `config/opt/lr`.
     """
-    patterns = None if keys is None else to_names(keys, "keys")
-    names = None if isinstance(config, bool) else to_names(config, "config")
+    patterns = to_patterns(keys)
+    config = config if isinstance(config, bool) else to_names(config, "config")
+    stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns))).refresh()
+    warn_if_lacking(stored, path, patterns)
+    return to_frame(
+        stored, choose_keys(stored.keys(), patterns), include_superseded, lineage, config
+    )
 
-    def wanted(key: str) -> bool:
-        return patterns is None or is_wanted(key, patterns)
 
-    sources = _read(find_sources(path), wanted)
-    found = {key for _, folders in sources for s in folders.values() for key in s.keys}
-    chosen = found if patterns is None else choose_keys(found, patterns)
-    family = Family(wanted)
-    trials = [family.add(source.root, folders) if lineage else {} for source, folders in sources]
+def warn_if_lacking(stored: StoredRuns, path: Any, patterns: list[str] | None) -> None:
+    if not stored.runs:
+        warn(describe_no_files(path))
+    elif missing := describe_missing(stored.keys(), patterns):
+        warn(missing)
 
-    frames, configs = [], []
-    sub_runs: dict[str, Any] = {}
-    for (source, folders), own in zip(sources, trials, strict=True):
-        runs = {name: [Piece(s, slice(None), source.name)] for name, s in folders.items()}
-        for name, trial in own.items():
-            runs |= {join(name, sub_run): p for sub_run, p in family.lineage(trial).items()}
-        config_of = _config_finder(source, folders)
-        for name, pieces in sorted(runs.items()):
-            run = join(source.name, name) or "."
-            frames.append(_frame(run, pieces, found - chosen, include_superseded, lineage))
-            holder, values = config_of(name) if config is not False else (name, {})
-            configs.append(values)
-            if values and name != holder:
-                sub_runs[run] = below(holder, name)
 
-    if not frames:
-        shown = getattr(path, "experiment_path", None) or getattr(path, "path", path)
-        warn(
-            f"there is no event file in {shown}. If the callback had a log_dir, read that, or "
-            "Ray's results. For a trainer inside a Tune trial, read Tune's results."
+class _Run(NamedTuple):
+    name: str
+    stored: StoredRun  # or its owner, for a sub-run that only a donor has
+    pieces: list[Piece]
+
+
+class _Part(NamedTuple):
+    run: int
+    key: str
+    logged_by: str
+    rows: NDArray[Any]
+
+
+def to_frame(
+    stored: StoredRuns, keys: list[str], superseded: bool, lineage: bool, config: bool | list[str]
+) -> pd.DataFrame:
+    """Its `attrs` have what plots mark, by run."""
+    runs = (
+        _with_lineage(stored)
+        if lineage
+        else [_Run(r.name, r, [Piece(r.folder, "")]) for r in stored.with_files()]
+    )
+    left_out = stored.keys().difference(keys)
+    curves = [
+        parts
+        for index, run in enumerate(runs)
+        for key in sorted({key for piece in run.pieces for key in piece.folder.logs} - left_out)
+        if (parts := _parts(index, key, run.pieces))
+    ]
+    parts = [part for curve in curves for part in curve]
+    steps, values, times = (
+        np.concatenate([np.empty(0, ROW[field]), *(part.rows[field] for part in parts)])
+        for field in ("step", "value", "time")
+    )
+    counts = np.array([len(part.rows) for part in parts], np.intp)
+    first_parts = np.cumsum([0, *map(len, curves)])
+    bounds = np.append(0, counts.cumsum())[first_parts]
+
+    hidden, dropped = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
+    gone_back: dict[str, dict[str, list[int]]] = {}
+    backs = np.flatnonzero(steps[1:] <= steps[:-1]) + 1
+    for index in np.unique(bounds.searchsorted(backs[~np.isin(backs, bounds)]) - 1).tolist():
+        own, run = slice(*bounds[index : index + 2]), runs[curves[index][0].run]
+        hidden[own] = ~(kept := survives(steps[own]))
+        if run.stored.restarts() is None:
+            gone_back.setdefault(run.name, {})[curves[index][0].key] = rewinds(steps[own], kept)
+        if superseded and any(piece.folder.redrawn for piece in run.pieces):
+            hidden[own], dropped[own] = _without_copies(steps[own], values[own], times[own], kept)
+    run_of_part = np.array([part.run for part in parts], np.intp)
+    if not superseded and (dropped := hidden).any():
+        _warn_of_hidden(runs, run_of_part, counts, hidden, gone_back)
+    if dropped.any():
+        counts = counts - np.add.reduceat(dropped, counts.cumsum() - counts, dtype=np.intp)
+        steps, values, times, hidden = (one[~dropped] for one in (steps, values, times, hidden))
+
+    def texts(of_parts: list[str]) -> Any:
+        return pd.Index(of_parts, dtype=str).repeat(counts)
+
+    columns = {
+        "run": texts([runs[part.run].name for part in parts]),
+        "key": texts([part.key for part in parts]),
+    }
+    columns |= {"step": steps, "value": values, "wall_time": times}
+    if superseded:
+        columns["superseded"] = hidden
+    if lineage:
+        columns["logged_by"] = texts([part.logged_by for part in parts])
+    frame = pd.DataFrame(columns, copy=False)
+    if config is not False and runs:
+        frame = with_configs(
+            frame, [run.stored for run in runs], run_of_part.repeat(counts), config
         )
-        nothing = [Piece(Scalars(wanted), slice(None), "")]
-        return _frame("", nothing, set(), include_superseded, lineage)
-    if missing := [p for p in patterns or () if not any(matches(key, p) for key in found)]:
-        warn(f"no run has a scalar named {some_of(missing)}.")
-    restarts = {run: at for f in frames for run, at in f.attrs.pop("restarts").items() if at}
-    frame = pd.concat(frames, ignore_index=True)
-    frame = frame if config is False else _with_configs(frame, frames, configs, names)
-    for_plots = {"restarts": restarts, "sub_runs": sub_runs}
-    frame.attrs = {name: by_run for name, by_run in for_plots.items() if by_run}
+    for_plots: dict[str, dict[str, Any]] = {
+        "restarts": {run.name: restarts_of(run.stored, run.pieces) for run in runs},
+        "rewinds": gone_back,
+        "alerts": {run.name: run.stored.alert_marks() for run in runs},
+        "sub_runs": {run.name: _below_config(run) for run in runs if config is not False},
+    }
+    kept_attrs = {
+        name: {run: v for run, v in by_run.items() if v} for name, by_run in for_plots.items()
+    }
+    frame.attrs = {name: by_run for name, by_run in kept_attrs.items() if by_run}
     return frame
 
 
-def to_names(given: Any, what: str) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"{what} must be a str or several, got {describe(given)}")
-    return names
-
-
-def is_wanted(key: str, patterns: list[str]) -> bool:
-    return key in patterns or any("*" in pattern and matches(key, pattern) for pattern in patterns)
-
-
-def choose_keys(found: set[str], patterns: list[str]) -> set[str]:
-    """A key that exists exactly as typed is no pattern."""
-    wild = [pattern for pattern in patterns if pattern not in found]
-    return found.intersection(patterns) | {key for key in found if is_wanted(key, wild)}
-
-
-def _read(sources: list[Source], wanted: Callable[[str], bool]) -> list[tuple[Source, Folders]]:
-    with ThreadPoolExecutor(_limits.READ_THREADS) as pool:
-        remote = any(source.root.remote is not None for source in sources)
-        each: Callable[..., Iterator[Any]] = pool.map if remote else map
-        trees = list(each(event_files, [source.root for source in sources]))
-        read = each(lambda f: read_folder(f, wanted), [f for t in trees for f in t.values()])
-        return [(s, {n: next(read) for n in tree}) for s, tree in zip(sources, trees, strict=True)]
-
-
-def _frame(
-    run: str, pieces: list[Piece], unwanted: set[str], superseded: bool, lineage: bool
+def with_configs(
+    frame: pd.DataFrame, runs: list[StoredRun], rows: Any, names: bool | list[str]
 ) -> pd.DataFrame:
-    curves = sort_into_curves(pieces, with_superseded=superseded)
-    columns = {
-        "run": pd.Index([run], dtype=str).repeat(len(curves.steps)),
-        "key": pd.Index(curves.keys, dtype=str).take(curves.codes),
-        "step": curves.steps,
-        "value": curves.values,
-        "wall_time": curves.times,
-    }
-    if superseded:
-        columns["superseded"] = curves.superseded
-    if lineage:
-        who = [piece.logged_by or run for piece in pieces]
-        columns["logged_by"] = pd.Index(who, dtype=str).take(curves.pieces)
-    frame = pd.DataFrame(columns, copy=False)
-    frame.attrs = {"restarts": {run: curves.restarts}}
-    return frame[~frame["key"].isin(unwanted)] if unwanted else frame
-
-
-def _config_finder(source: Source, folders: Folders) -> Callable[[str], tuple[str, dict[str, Any]]]:
-    """A sub-run has the config of the nearest folder above it that has one. That is given too."""
-
-    @cache
-    def find(name: str) -> tuple[str, dict[str, Any]]:
-        if source.config and name:
-            return find("")
-        if stored := source.config or (name in folders and stored_config(source.root.child(name))):
-            return name, hparams.to_row(hparams.settings_or_warn(stored, Trouble(), hidden=[]))
-        # A Train run's row is in its first rank's folder.
-        for holder in folders.get(name), folders.get(join(name, "rank_0")):
-            if holder and holder.row:
-                return name, hparams.read_start(holder.row)
-        return find(posixpath.dirname(name)) if name else ("", {})
-
-    return find
-
-
-def _with_configs(
-    frame: pd.DataFrame, parts: list[pd.DataFrame], configs: list[Any], names: list[str] | None
-) -> pd.DataFrame:
-    table = pd.DataFrame(configs, index=range(len(configs)))
-    if names is not None:
+    """`rows` has the index in `runs` of each row of the frame."""
+    table = pd.DataFrame([run.config() for run in runs], index=range(len(runs)))
+    if not isinstance(names, bool):
         names = [name if name in table else name.removeprefix("config/") for name in names]
         inside = {name: [c for c in table if below(name, c) is not None] for name in names}
         if missing := [name for name, columns in inside.items() if not columns]:
@@ -171,5 +161,57 @@ def _with_configs(
                 f"They have {some_of(list(table)) or 'nothing'}"
             )
         table = table[list(dict.fromkeys(c for columns in inside.values() for c in columns))]
-    rows = table.take(np.repeat(table.index, list(map(len, parts)))).reset_index(drop=True)
-    return pd.concat([frame, rows.add_prefix("config/")], axis=1)
+    return pd.concat([frame, table.take(rows).reset_index(drop=True).add_prefix("config/")], axis=1)
+
+
+def _with_lineage(stored: StoredRuns) -> list[_Run]:
+    family, order = Family(stored, reach_out=True), {name: i for i, name in enumerate(stored.runs)}
+    runs = [
+        _Run(
+            join(owner.source.name, owner.path, sub_run) or ".",
+            owner.members.get(sub_run, owner),
+            pieces,
+        )
+        for owner in stored.owners()
+        for sub_run, pieces in family.lineage(owner).items()
+    ]
+    return sorted(runs, key=lambda run: (order[run.stored.name], run.name))
+
+
+def _parts(run: int, key: str, pieces: list[Piece]) -> list[_Part]:
+    return [
+        _Part(run, key, piece.logged_by, np.frombuffer(data, ROW))
+        for piece in pieces
+        if (span := piece.span(key))
+        for data in span.log.parts(span.start, span.start + span.size())
+    ]
+
+
+def _without_copies(steps: Any, values: Any, times: Any, kept: Any) -> tuple[Any, Any]:
+    """A redraw writes points again. Tell of each point whether it is hidden, and is a copy."""
+    rows = np.stack([steps, values.view(np.int64), times.view(np.int64)], axis=1)
+    _, firsts, same = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    same = same.ravel()
+    return ~np.isin(same, same[kept]), firsts[same] != np.arange(len(same))
+
+
+def _warn_of_hidden(
+    runs: list[_Run], run_of_part: Any, counts: Any, hidden: Any, unexplained: Any
+) -> None:
+    """A restart of Ray's is expected to hide points. Elsewhere, several runs may share a folder."""
+    of_parts = np.add.reduceat(hidden, counts.cumsum() - counts, dtype=np.intp)
+    lost, points = (np.bincount(run_of_part, weights) for weights in (of_parts, counts))
+    if most := [i for i in np.flatnonzero(2 * lost > points) if runs[i].name in unexplained]:
+        names, share = some_of([runs[i].name for i in most]), lost[most].sum() / points[most].sum()
+        warn(
+            f"in {names}, {share:.0%} of the points are hidden by later points at the same or "
+            "earlier steps, as when several runs log to one folder. "
+            "read_scalars(include_superseded=True) gives them all."
+        )
+
+
+def _below_config(run: _Run) -> str:
+    config, holder = run.stored.raw_config()
+    if not config or run.name == holder.name:
+        return ""
+    return run.name.removeprefix(f"{holder.name}/")

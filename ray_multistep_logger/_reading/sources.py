@@ -1,11 +1,11 @@
 """Which folders a path, or Ray's results, stand for."""
 
-import json
 import os
-from contextlib import suppress
+import posixpath
 from typing import Any, NamedTuple
 
 from .. import _ray_compat
+from .._events.tree import list_tree
 from .._recording.checks import describe
 from .._runs.pointer import follow_pointer
 from .._storage.location import Location, absolute
@@ -13,40 +13,60 @@ from .._storage.location import Location, absolute
 
 class Source(NamedTuple):
     name: str  # of its run, or "" if the folders' own names are used
-    root: Location
+    root: Location  # has the events
+    home: Location  # Ray's own folder for it, which is another if the callback had a `log_dir`
     config: Any = None  # if Ray's results have it
 
 
 def find_sources(path: Any) -> list[Source]:
+    """Of several folders, each is named by its path from the folder that has them all."""
+    if not isinstance(path, (list, tuple)):
+        return _sources(path)
+    found = [source for one in path for source in _sources(one)]
+    if len(unnamed := ["/" + s.home.path.lstrip("/") for s in found if not s.name]) < 2:
+        return found
+    common = posixpath.commonpath(unnamed).rstrip("/")
+    names = (path[len(common) + 1 :] for path in unnamed)
+    return [source._replace(name=source.name or next(names)) for source in found]
+
+
+def describe_no_files(path: Any) -> str:
+    given = path if isinstance(path, (list, tuple)) else [path]
+    shown = [getattr(one, "experiment_path", None) or getattr(one, "path", one) for one in given]
+    return (
+        f"there is no event file in {', '.join(map(str, shown)) or 'an empty list of paths'}. "
+        "If the callback had a log_dir, read that. If a trainer ran inside a Tune trial, read "
+        "Tune's folder."
+    )
+
+
+def _sources(path: Any) -> list[Source]:
     if isinstance(path, (str, os.PathLike)):
-        root = Location.parse(absolute(path, "path"))
-        if root.filesystem().get_file_info(root.path).type.name == "NotFound":
+        if not (root := Location.parse(absolute(path, "path"))).exists():
             raise FileNotFoundError(f"no such file or folder: {os.fspath(path)}")
-        return [Source("", root)]
+        log_dir = None if root.is_file() else follow_pointer(root)
+        return [Source("", log_dir if log_dir and not list_tree(root).files else root, root)]
     if (trials := _ray_compat.trials_of(path)) is not None:
-        if not (started := list(filter(_ray_compat.folder_of, trials))):
+        if not (
+            started := {_ray_compat.folder_of(t): t for t in trials if _ray_compat.folder_of(t)}
+        ):
             return []
-        paths = _ray_compat.paths_of_trial(started[0])
-        root = _events(Location.on(paths.filesystem, paths.experiment))
-        return [Source(t.trial_id, root.child(_ray_compat.folder_of(t)), t.config) for t in started]
+        paths = _ray_compat.paths_of_trial(next(iter(started.values())))
+        root = _events(home := Location.on(paths.filesystem, paths.experiment))
+        return [
+            Source(t.trial_id, root.child(f), home.child(f), t.config) for f, t in started.items()
+        ]
     if hasattr(path, "filesystem") and hasattr(path, "metrics"):
-        root = Location.on(path.filesystem, path.path)
+        home = Location.on(path.filesystem, path.path)
         if _ray_compat.is_train_result(path):
-            return [Source("", follow_pointer(root) or root.child("tensorboard"))]
-        events = _events(root.parent()).child(root.name())
-        return [Source((path.metrics or {}).get("trial_id") or "", events, path.config)]
+            return [Source("", follow_pointer(home) or home.child("tensorboard"), home)]
+        root = _events(home.parent()).child(home.name())
+        return [Source((path.metrics or {}).get("trial_id") or "", root, home, path.config)]
     raise TypeError(
-        "path must be a folder, a URI, or Ray's ResultGrid, ExperimentAnalysis or Result, "
-        f"got {describe(path)}"
+        "path must be a folder, a URI, Ray's ResultGrid, ExperimentAnalysis or Result, or a list "
+        f"of those, got {describe(path)}"
     )
 
 
 def _events(experiment: Location) -> Location:
     return follow_pointer(experiment) or experiment
-
-
-def stored_config(folder: Location) -> Any:
-    """Give what Ray's JSON logger has left in a trial's folder, or None."""
-    with suppress(ValueError, OSError):
-        return dict(json.loads(folder.child("params.json").read()))
-    return None

@@ -94,11 +94,18 @@ class Run:
             tracked.end()
 
     def _last_steps(self) -> dict[str, dict[str, Any]] | None:
-        from .._events.tree import event_files, read_folder
+        from .._events.reader import FolderReader, Reading
+        from .._events.tree import list_tree
 
         def scan() -> dict[str, dict[str, Any]]:
-            folders = event_files(self._files.location).items()
-            return {name: read_folder(files, lambda _: False).last_steps for name, files in folders}
+            steps, reading = {}, Reading(lambda key: False)
+            for name, files in list_tree(self._files.location).files.items():
+                if not (folder := FolderReader(reading)).follow(files):
+                    raise FileNotFoundError(name)  # and the scan is tried again
+                steps[name] = {
+                    k: last.step for k, last in (folder.item_lasts | folder.lasts).items()
+                }
+            return steps
 
         self._files.store.sync()
         return self._files.store.fetch(scan, _limits.SCAN_PATIENCE)

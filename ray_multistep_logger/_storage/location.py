@@ -81,6 +81,22 @@ class Location(NamedTuple):
         finally:
             scratch.discard()
 
+    def exists(self) -> bool:
+        if self.remote is None:
+            return os.path.exists(self.path)
+        return bool(self.remote.get_file_info(self.path).type.name != "NotFound")
+
+    def is_file(self) -> bool:
+        if self.remote is None:
+            return os.path.isfile(self.path)
+        return bool(self.remote.get_file_info(self.path).is_file)
+
+    def open(self) -> Any:
+        """Give a binary file that can seek."""
+        if self.remote is None:
+            return Path(self.path).open("rb", 0)
+        return self.remote.open_input_file(self.path)
+
     def size(self) -> int:
         """Give 0 for a file that does not exist."""
         with suppress(FileNotFoundError):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._events import hparams, summaries
+from .._events import hparams, parsing, summaries
 from .._messages import EVENT, LAYOUT, ROW
 from .._recording import checks
 from .._recording.calls import append_plain
@@ -57,7 +57,7 @@ def _add_value(scope: Scope, value: Any, step: int, now: float) -> None:
     if field == "simple_value" or (plugin.plugin_name == "scalars" and len(numbers) == 1):
         scope.scalars({key: numbers[0] if numbers else value.simple_value}, step, now)
     elif key == hparams.START:
-        row = hparams.to_row(hparams.settings(hparams.read_start(plugin.content)))
+        row = hparams.to_row(hparams.settings(parsing.row_values(plugin.content)))
         scope.extra(WRITERS_ROW, ROW, row, hparams.start(row), 0, now)
     elif key == hparams.END or plugin.plugin_name != "hparams":  # see `hparams` for the third kind
         name = plugin.plugin_name if field in (None, "tensor") else field

@@ -2,12 +2,15 @@
 
 import io
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from helpers import run_script
+from in_memory import Train
 from ray_multistep_logger import (
     SummaryWriter,
     log,
@@ -17,6 +20,7 @@ from ray_multistep_logger import (
     read_scalars,
     sub_run,
 )
+from ray_multistep_logger.alerts import NotFinite
 
 
 def frame_of(curves, key="a", **columns):
@@ -111,8 +115,11 @@ def test_groups_are_a_mean_over_seeds_with_its_spread():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({}, r"30 keys.* pattern such as 'layer\*'"),
-        ({"keys": "none"}, "no scalar named 'none'"),
+        ({}, r"30 keys.* pattern such as 'layer/1\*'"),
+        ({"keys": "none"}, "has a scalar named 'none'"),
+        ({"keys": "layr/7"}, "Did you mean 'layer/7'"),
+        ({"band": "sem"}, "band must be"),
+        ({"keys": "layer/2*", "ax": Figure().add_subplot()}, "ax takes one key"),
         ({"smoothing": 1}, "smoothing"),
         ({"x": "epoch"}, "x must be"),
         ({"group_by": "lr"}, "no column 'config/lr'"),
@@ -157,3 +164,109 @@ def test_joined_reads_need_names_of_their_own_which_may_be_numbers(warned):
     assert "give each its own name" in warning
     figure = plot_scalars(frame_of({1: [1, 2], 2: [3, 4]}))
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["1", "2"]
+
+
+def group_of(*curves, **options):
+    frame = frame_of(dict(enumerate(curves)), **{"config/lr": 1})
+    return plot_scalars(frame, group_by="lr", **options).axes[0]
+
+
+def heights(shape):
+    return np.concatenate([path.vertices[:, 1] for path in shape.get_paths()])
+
+
+def test_the_advice_for_too_many_keys_works():
+    frame = pd.concat([frame_of({"r": [1]}, f"k/{number}") for number in range(25)])
+    with pytest.raises(ValueError, match="25 keys") as refusal:
+        plot_scalars(frame)
+    assert len(plot_scalars(frame, re.search("such as '(.*?)'", str(refusal.value))[1]).axes) == 11
+
+
+@pytest.mark.parametrize(
+    ("band", "edges"), [("range", [1, 9]), ("iqr", [2, 4]), ("std", [0.686, 6.914]), (None, [])]
+)
+def test_each_band(band, edges):
+    axes = group_of(*([value] * 2 for value in (1, 2, 3, 4, 9)), band=band, raw=False)
+    drawn = [edge for shape in axes.collections for edge in np.unique(heights(shape))]
+    assert drawn == pytest.approx(edges, abs=0.001)
+
+
+def test_a_band_on_a_log_scale_stays_near_the_values():
+    axes = group_of([1, 1, 1], [1, 0.1, 1], log_scale=True)
+    assert min(heights(shape).min() for shape in axes.collections) == 0.1
+
+
+def test_the_end_of_a_member_is_marked_and_the_mean_is_broken_there():
+    axes = group_of([1, 1, 1, 1], [3, 3])
+    assert marks(axes, "ended") == [1]
+    assert np.array_equal(axes.lines[-1].get_ydata(), [2, 2, np.nan, 1, 1], equal_nan=True)
+
+
+def test_members_that_log_at_different_intervals_are_compared_at_the_same_steps():
+    frame = frame_of({"often": [1] * 21, "seldom": [3] * 21}, **{"config/lr": 1})
+    frame = frame[(frame["run"] == "often") | (frame["step"] % 5 == 0)]
+    [axes] = plot_scalars(frame, group_by="lr").axes
+    assert set(axes.lines[-1].get_ydata()) == {2}
+    assert sorted(heights(axes.collections[0])).count(3) >= 21
+
+
+def test_a_restart_from_the_start_is_marked_there_for_every_key(tmp_path):
+    for _ in range(2):
+        with log_to(tmp_path):
+            for step in range(0, 41, 10):
+                log("a", 1, step)
+                log("b", 1, step)
+    assert [marks(axes, "restart") for axes in plot_scalars(tmp_path).axes] == [[0], [0]]
+
+
+@pytest.mark.parametrize("log_scale", [False, True])
+@pytest.mark.parametrize("healthy", [1, 7])
+def test_outliers_are_left_out_of_the_axis_and_marked(log_scale, healthy):
+    curves = {run: 0.1 * run + 2 * 0.9 ** np.arange(40) for run in range(healthy)}
+    frame = frame_of(curves | {9: np.geomspace(2, 1e18, 40)})
+    [axes] = plot_scalars(frame, ignore_outliers=True, log_scale=log_scale).axes
+    low, high = axes.get_ylim()
+    assert -1 < low < curves[0].min() < 2 < high < 20
+    assert max(marks(axes, "beyond")) == 39
+
+
+def test_many_runs_with_rays_long_names_can_be_told_apart():
+    names = [f"train_4f2a1_{n:05}_{n}_lr=0.{n}_2026-01-02_03-04-{n:02}" for n in range(35)]
+    figure = plot_scalars(frame_of(dict.fromkeys(names, (1, 2))))
+    pixels(figure)
+    [legend], [axes] = figure.legends, figure.axes
+    assert [text.get_text() for text in legend.get_texts()][7] == "00007_7_lr=0.7"
+    assert len({(line.get_color(), str(line._dash_pattern)) for line in axes.lines}) == 35
+    assert not legend.get_window_extent().overlaps(axes.get_window_extent())
+
+
+def test_every_rank_of_a_group_has_a_label(network, tmp_path):
+    run = Train(tmp_path, config={"lr": 0.1, "batch": 8})
+    run.start(ranks=2)
+    for _ in run.each_rank():
+        log("loss", 1)
+        run.report()
+    run.end()
+    legend = plot_scalars(tmp_path, group_by=["lr", "batch"]).legends[0]
+    assert [text.get_text() for text in legend.get_texts()] == [
+        f"lr = 0.1, batch = 8, rank_{rank}" for rank in (0, 1)
+    ]
+
+
+def test_ones_own_axes_without_raw_values():
+    left, right = (figure := Figure()).subplots(1, 2)
+    frame = frame_of({"a": [1, 2], "b": [2, 3]})
+    assert plot_scalars(frame, "a", ax=right, smoothing=0.5, raw=False) is figure
+    assert (len(left.lines), len(right.lines), figure.legends) == (0, 2, [])
+    assert [text.get_text() for text in right.get_legend().get_texts()] == ["a", "b"]
+
+
+def test_an_alert_is_marked_on_its_own_curve_and_on_the_others(tmp_path, warned):
+    with log_to(tmp_path, alerts=[NotFinite("loss")]):
+        for step in range(10):
+            log("loss", math.nan if step == 7 else 1, step)
+            with sub_run("val"):
+                log("accuracy", 1, 100 + step)
+    accuracy, loss = plot_scalars(tmp_path).axes
+    assert (marks(loss, "alert"), marks(accuracy, "alert")) == ([7], [106])
+    assert "alert" in warned()[-1]

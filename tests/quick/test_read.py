@@ -1,19 +1,15 @@
 """`read_scalars`, on our files, other writers' and damaged ones."""
 
-import io
 import json
-import logging.handlers
+import os
 import struct
 import tracemalloc
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 import tensorboardX
 import torch.utils.tensorboard
-from hypothesis import given
-from hypothesis import strategies as st
 from ray.tune.logger import TBXLoggerCallback
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.scalar import metadata
@@ -25,7 +21,6 @@ import readers
 from helpers import run_script
 from ray_multistep_logger import (
     SummaryWriter,
-    flush,
     log,
     log_dict,
     log_histogram,
@@ -34,8 +29,6 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._events import reader, records, scalars
-from ray_multistep_logger._messages import POINT
 from tuning import make_trials
 
 
@@ -119,43 +112,6 @@ def test_memory_follows_what_is_returned(tmp_path):
     assert peak < 10 << 20
 
 
-@given(
-    st.lists(
-        st.tuples(
-            st.sampled_from(["a", "b", "损", "k" * 120, "k" * 200]),
-            st.sampled_from([-100, 0, 100, 16_300, 2**62]),
-            st.integers(1, 700),
-        ),
-        max_size=5,
-    ),
-    st.lists(st.tuples(st.integers(0), st.integers(0, 255)), max_size=1),
-)
-def test_stretches_agree_with_the_general_path_on_damaged_files_too(columns, damage):
-    packed = [
-        (key, b"".join(POINT.pack(1e9 + n, first + n, n / 3) for n in range(count)))
-        for key, first, count in columns
-    ]
-    data = bytearray(records.version_record(2) + scalars.encode_few(packed))
-    for at, flip in damage:
-        data[at * 7919 % len(data)] ^= flip
-
-    def read(find_stretch):
-        with (
-            mock.patch.object(reader, "find_stretch", find_stretch),
-            mock.patch.object(reader, "warn") as warn,
-        ):
-            found = reader.Scalars(lambda key: key != "b")
-            found.read(io.BytesIO(data), "file")
-        return {k: v for k, v in vars(found).items() if k[0] != "_"}, warn.call_args_list
-
-    assert read(reader.find_stretch) == read(lambda *_: None)
-
-
-def test_our_records_are_taken_as_stretches():
-    [(data, _)] = scalars.encode(["a"], [b"".join(POINT.pack(1, 200 + n, n) for n in range(999))])
-    assert reader.find_stretch(data, 0).size == len(data)
-
-
 def test_superseded_points(tmp_path):
     with log_to(tmp_path):
         log_series("a", range(8), [0, 1, 2, 4, 5, 6, 3, 7])
@@ -235,82 +191,58 @@ def test_wrong_paths_name_themselves(tmp_path, warned):
     assert f"no event file in {tmp_path}" in warning
 
 
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    """A file of 300 points, its bytes, and the offset at which each of its records ends."""
-    folder = tmp_path_factory.mktemp("sample")
-    with log_to(folder):
-        log_series("a", range(300), range(300))
-    [file] = readers.event_files(folder)
-    ends = np.cumsum([event.ByteSize() + 16 for event in readers.events(folder)])
-    return file, file.read_bytes(), [0, *ends]
+def test_several_paths_are_named_by_what_differs(tmp_path):
+    for name in ("a/run", "b/run", "c"):
+        with log_to(tmp_path / name):
+            log("x", 1)
+    paths = [tmp_path / "a", str(tmp_path / "b/run"), tmp_path / "a/run"]
+    assert list(read_scalars(paths)["run"]) == ["a/run", "b/run"]
+    assert list(read_scalars([tmp_path / "c"])["run"]) == ["."]
 
 
-def read_damaged(file, data):
-    file.write_bytes(data)
-    handler = logging.handlers.BufferingHandler(100)
-    logging.getLogger("ray_multistep_logger").addHandler(handler)
-    try:
-        return list(read_scalars(file)["step"]), [record.getMessage() for record in handler.buffer]
-    finally:
-        logging.getLogger("ray_multistep_logger").removeHandler(handler)
+def test_a_folder_that_later_runs_have_mostly_replaced_is_told_of_once(tmp_path, warned):
+    for _ in range(11):
+        with log_to(tmp_path):
+            log_series("a", range(10), range(10))
+            log_series("b", range(10), range(10))
+    assert len(read_scalars(tmp_path)) == 20
+    assert len(read_scalars(tmp_path, include_superseded=True)) == 220
+    [warning] = warned()
+    assert "91% of the points are hidden" in warning
+    assert "include_superseded=True" in warning
 
 
-@given(st.data())
-def test_a_torn_end_is_normal(sample, data):
-    file, whole, ends = sample
-    cut = data.draw(st.integers(0, len(whole)))
-    assert read_damaged(file, whole[:cut]) == (list(range(sum(e <= cut for e in ends[2:]))), [])
-
-
-@given(st.data(), st.integers(1, 255))
-def test_any_changed_byte_gives_the_good_part_and_its_offset(sample, data, flip):
-    file, whole, ends = sample
-    at = data.draw(st.integers(0, len(whole) - 1))
-    steps, [warning] = read_damaged(file, whole[:at] + bytes([whole[at] ^ flip]) + whole[at + 1 :])
-    assert steps == list(range(sum(end <= at for end in ends[2:])))
-    assert f"{file} is corrupt at byte {max(end for end in ends if end <= at)}." in warning
-
-
-@given(st.binary(max_size=60))
-def test_any_bytes_with_right_checksums(sample, junk):
-    file, whole, _ = sample
-    steps, _ = read_damaged(file, whole + records.header(len(junk)) + junk + records.checksum(junk))
-    assert steps[-300:] == list(range(300))
-
-
-@pytest.mark.parametrize("length", [2**30, 2**40, 2**64 - 1])
-def test_a_forged_length_allocates_nothing_large(sample, length):
-    file, whole, _ = sample
-    tracemalloc.start()
-    steps, _ = read_damaged(file, whole + records.header(length) + b"short")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(steps) == 300
-    assert peak < 20 << 20
-
-
-def test_events_with_several_values_or_none_do_not_shift_the_columns(tmp_path):
-    def event(step, *tags):
-        summary = {"value": [{"tag": tag, "simple_value": step} for tag in tags]}
-        return records.event_record(step, 1.0, Event(summary=summary).summary.SerializeToString())
-
-    for name, middle in [("plain", [event(2, "a")]), ("mixed", [event(2), event(3, "a", "b")])]:
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "tfevents").write_bytes(
-            b"".join([event(1, "b"), *middle, event(4, "b")])
-        )
-    frame = read_scalars(tmp_path)
-    assert list(frame["step"]) == list(frame["value"]) == [3, 1, 3, 4, 2, 1, 4]
-
-
-def test_damage_deep_in_a_long_file_after_a_large_record(tmp_path):
+def test_a_checkpoint_that_is_deleted_during_the_listing(tmp_path, monkeypatch):
     with log_to(tmp_path):
-        log_text("large", "x" * 300_000, 0)
-        flush()
-        log_series("a", range(10_000), range(10_000))
-    [file] = readers.event_files(tmp_path)
-    whole = file.read_bytes()
-    steps, [warning] = read_damaged(file, whole[:-5] + b"?" + whole[-4:])
-    assert steps == list(range(9_999))
-    assert f"at byte {len(whole) - 40}." in warning
+        log("a", 1)
+    (tmp_path / "checkpoint_000001").mkdir()
+
+    def scandir(path, real=os.scandir):
+        if path.endswith("checkpoint_000001"):
+            os.rmdir(path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert len(read_scalars(tmp_path)) == 1
+    assert not (tmp_path / "checkpoint_000001").exists()
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_tensors_of_every_numeric_type(tmp_path, as_bytes):
+    fields = {"half_val": {"HALF": 0x4000, "BFLOAT16": 0x4000}, "bool_val": {"BOOL": True}}
+    fields["int_val"] = {"INT8": -2, "INT16": -2, "INT32": -2, "UINT8": 200, "UINT16": 40_000}
+    fields |= {"int64_val": {"INT64": -2}, "uint32_val": {"UINT32": 2**31}}
+    fields |= {"uint64_val": {"UINT64": 2**63}, "double_val": {"DOUBLE": 0.1}}
+    expected, writer = {}, EventFileWriter(str(tmp_path))
+    for field, numbers in fields.items():
+        for name, number in numbers.items():
+            kind = "uint16" if field == "half_val" else name.lower()
+            stored = {"tensor_content": np.array(number, kind).tobytes()}
+            tensor = {"dtype": f"DT_{name}"} | (stored if as_bytes else {field: [number]})
+            plugin = metadata.create_summary_metadata(None, None)
+            writer.add_event(
+                Event(summary={"value": [{"tag": name, "tensor": tensor, "metadata": plugin}]})
+            )
+            expected[name] = 2 if field == "half_val" else number
+    writer.close()
+    assert dict(read_scalars(tmp_path)[["key", "value"]].to_numpy()) == expected

@@ -1,0 +1,1 @@
+"""What is drawn of stored curves, and drawing it with matplotlib or plotly."""

@@ -1,0 +1,50 @@
+"""Charts as one HTML file that needs no network."""
+
+import html
+import json
+
+from .frames import Charts
+from .plotly_figure import find_plotly, to_plotly
+from .traces import View
+
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>Curves</title><link rel="icon" href="data:,">
+<style>
+body {{ font: 14px system-ui, sans-serif; margin: 1em 2em }}
+h2 {{ font-size: 1.1em; margin: 1.5em 0 0; overflow-wrap: anywhere; white-space: pre-wrap }}
+div.chart {{ height: 420px }}
+</style>
+<p>A band reaches from a curve's lowest to its highest value. A cross marks a value that is not
+finite, a triangle a restart, and a diamond an alert. Hover over them, and drag to zoom.</p>
+{sections}
+<script>{plotly}</script>
+<script>
+const figures = {figures};
+document.querySelectorAll("div.chart").forEach((chart, index) => {{
+  const {{ data, layout }} = figures[index];
+  Plotly.newPlot(chart, data, layout, {{ responsive: true, displaylogo: false }});
+}});
+</script></html>
+"""
+
+
+def require_plotly() -> str:
+    if not (script := find_plotly()):
+        raise ImportError(
+            'HTML needs plotly. Install the `plot` extra: in a clone, pip install ".[plot]"'
+        )
+    return script.read_text("utf-8")
+
+
+def to_page(charts: Charts, view: View, *, ignore_outliers: bool) -> str:
+    figures = [
+        to_plotly(traces, charts.labels, view, ignore_outliers=ignore_outliers)
+        for traces in charts.traces.values()
+    ]
+    return _PAGE.format(
+        sections="\n".join(
+            f'<h2>{html.escape(key)}</h2><div class="chart"></div>' for key in charts.traces
+        ),
+        plotly=require_plotly(),
+        figures=json.dumps(figures, allow_nan=False).replace("<", "\\u003c"),
+    )

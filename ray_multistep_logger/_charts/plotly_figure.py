@@ -1,0 +1,144 @@
+"""One chart's traces as the JSON that plotly.js draws. It reads tags, so all text is escaped."""
+
+import html
+import importlib.util
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .legends import style
+from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk
+
+_DASHES = ("solid", "dash", "dashdot", "dot", "longdashdot", "longdash")
+_SYMBOLS = {NOT_FINITE: "x", RESTART: "triangle-down", ALERT: "diamond", ENDED: "circle-open"}
+_HEIGHTS = {NOT_FINITE: 0.98, RESTART: 0.03, ALERT: 0.92}  # on an axis of their own, from 0 to 1
+_TEXTS = {NOT_FINITE: "NaN, infinite, or not on a log scale", RESTART: "Restart"}
+
+
+def find_plotly() -> Path | None:
+    """Find plotly.js in the `plotly` wheel, without importing that."""
+    spec = importlib.util.find_spec("plotly")
+    return Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
+
+
+def to_plotly(
+    traces: dict[int, Trace], labels: Any, view: View, *, ignore_outliers: bool = False
+) -> dict[str, Any]:
+    """`labels` has the name of each trace, by its number."""
+    bands: list[dict[str, Any]] = []
+    lines: list[dict[str, Any]] = []
+    for number, trace in traces.items():
+        (colour, dash), name = style(number), _text(labels[number])
+        shared = {"name": name, "legendgroup": str(number), "showlegend": False}
+        edges = [((trace.low, trace.high), 0.07 if trace.is_group else 0.22), (trace.band, 0.22)]
+        if trace.is_dense() or trace.is_group:
+            bands += [
+                shared | _band(trace, pair, colour, alpha, view) for pair, alpha in edges if pair
+            ]
+        elif view.smoothing:
+            faint = {"line": {"color": _faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
+            bands.append(shared | faint | {"x": _x(trace.x), "y": _y(trace.raw), "mode": "lines"})
+        lines.append(shared | _line(trace, colour, _DASHES[dash], view))
+        lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
+    y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
+    if ignore_outliers and (limits := bulk(list(traces.values()), view.log_scale)):
+        y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
+    layout = {
+        "xaxis": {"title": {"text": "minutes" if view.by_time else "step"}, "zeroline": False},
+        "yaxis": y_axis | {"exponentformat": "e", "automargin": True},
+        "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        "hovermode": "closest",
+        "margin": {"l": 50, "r": 15, "t": 10, "b": 45},
+    }
+    return {"data": bands + lines, "layout": layout}
+
+
+def _text(text: str) -> str:
+    return html.escape(text, quote=False)
+
+
+def _faded(colour: str, alpha: float) -> str:
+    return "rgba({},{},{},{})".format(*bytes.fromhex(colour[1:]), alpha)
+
+
+def _x(values: Any) -> list[float]:
+    return list(np.asarray(values, float).tolist())
+
+
+def _y(values: Any) -> list[float | None]:
+    """Seven digits are all that a float32 has. JSON has no NaN."""
+    return [float(f"{value:.7g}") if value - value == 0 else None for value in _x(values)]
+
+
+def _line(trace: Trace, colour: str, dash: str, view: View) -> dict[str, Any]:
+    place = "%{x:.2f} min" if view.by_time else "step %{x:,.0f}"
+    details = ["%{y:.6~g} at " + place]
+    extra: list[Any] = []
+    if trace.is_dense() or trace.is_group:
+        what = "runs" if trace.is_group else "points"
+        details.append(
+            "%{customdata[0]:,} " + what + ", %{customdata[1]:.6~g} to %{customdata[2]:.6~g}"
+        )
+        extra = [trace.points.tolist(), _y(trace.low), _y(trace.high)]
+    elif view.smoothing:
+        details.append("%{customdata[0]:.6~g} before smoothing")
+        extra = [_y(trace.raw)]
+    known = np.pad(~np.isnan(trace.y), 1)
+    has_dots = len(trace.x) <= 60 or (known[1:-1] & ~known[:-2] & ~known[2:]).any()
+    return {
+        "x": _x(trace.x),
+        "y": _y(trace.y),
+        "customdata": list(zip(*extra, strict=True)),
+        "mode": "lines+markers" if has_dots else "lines",
+        "marker": {"size": 4},
+        "line": {"color": colour, "dash": dash, "width": 1.5},
+        "hovertemplate": "<br>".join(["%{fullData.name}", *details]) + "<extra></extra>",
+        "showlegend": True,
+    }
+
+
+def _band(trace: Trace, edges: Any, colour: str, alpha: float, view: View) -> dict[str, Any]:
+    """Give a closed shape for each stretch between gaps. Its outline draws a narrow spike."""
+    low, high = edges
+    known = np.isfinite(low) & np.isfinite(high)
+    if view.log_scale:
+        low, known = (
+            np.where(low > 0, low, np.fmin(high, np.where(trace.y > 0, trace.y, high))),
+            known & (high > 0),
+        )
+    places = np.flatnonzero(known)
+    x: list[Any] = []
+    y: list[Any] = []
+    for part in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
+        x += [*_x(trace.x[part]), *_x(trace.x[part[::-1]]), None]
+        y += [*_y(high[part]), *_y(low[part[::-1]]), None]
+    look = {
+        "fill": "toself",
+        "fillcolor": _faded(colour, alpha),
+        "mode": "lines",
+        "hoverinfo": "skip",
+    }
+    return look | {"x": x, "y": y, "line": {"color": _faded(colour, alpha + 0.15), "width": 0.7}}
+
+
+def _marks(trace: Trace, kind: str, colour: str) -> list[dict[str, Any]]:
+    if not (marks := [mark for mark in trace.marks if mark.kind == kind]):
+        return []
+    texts = (textwrap.wrap(mark.text or _TEXTS[kind], 60) for mark in marks)
+    drawn = {
+        "meta": kind,
+        "x": _x([mark.x for mark in marks]),
+        "y": _y([_HEIGHTS.get(kind, mark.y) for mark in marks]),
+        "yaxis": "y2" if kind in _HEIGHTS else "y",
+        "text": ["<br>".join(map(_text, lines)) for lines in texts],
+        "mode": "markers",
+        "marker": {"symbol": _SYMBOLS[kind], "color": colour, "size": 9},
+        "cliponaxis": False,
+        "hovertemplate": "%{fullData.name}<br>%{text}<br>at %{x:,.9~g}<extra></extra>",
+    }
+    if kind in (RESTART, ALERT):  # an error bar is a line across the chart
+        bar = {"type": "constant", "value": 1, "width": 0, "thickness": 1}
+        drawn["error_y"] = bar | {"color": _faded(colour, 0.45)}
+    return [drawn]

@@ -1,0 +1,117 @@
+"""The one reader behind `read_scalars`, tables, plots and exports. It follows growing folders."""
+
+import json
+import posixpath
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import filter as filter_names
+from typing import Any
+
+from .. import _limits
+from .._events.reader import FolderReader, Reading
+from .._events.tree import File, Tree, list_tree
+from .._storage.location import Location
+from .run import RANK, StoredRun
+from .sources import Source
+
+_RAYS_STATUSES = {
+    "RUNNING": "running",
+    "PENDING": "paused",
+    "PAUSED": "paused",
+    "TERMINATED": "finished",
+    "ERROR": "failed",
+}
+
+
+class StoredRuns:
+    """Nothing is read before `refresh`, and each byte is read once."""
+
+    def __init__(self, sources: list[Source], reading: Reading) -> None:
+        self.reading = reading
+        self.runs: dict[str, StoredRun] = {}  # by name. A Train run's own folder has no files
+        self.expect: Callable[[int], None] = lambda size: None  # is told the bytes to be read
+        self._sources = sources
+        self._rays_statuses: dict[str, dict[str, str]] = {}  # by experiment and trial folder
+
+    def refresh(self) -> "StoredRuns":
+        self._rays_statuses = {}
+        remote = any(source.root.remote is not None for source in self._sources)
+        with ThreadPoolExecutor(_limits.READ_THREADS) as pool:
+            each: Callable[..., Iterator[Any]] = pool.map if remote else map
+            for _ in range(_limits.LISTINGS):
+                work = self._arrange(list(each(list_tree, [s.root for s in self._sources])))
+                self.expect(sum(folder.unread(files) for folder, files in work))
+                if all(list(each(lambda pair: pair[0].follow(pair[1]), work))):
+                    break
+        self._find_owners()
+        return self
+
+    def with_files(self) -> list[StoredRun]:
+        return [run for run in self.runs.values() if run.folder.files]
+
+    def owners(self) -> list[StoredRun]:
+        return [run for run in self.runs.values() if run.owner is run]
+
+    def keys(self) -> set[str]:
+        """Give those of all scalars, wanted or not."""
+        return {key for run in self.runs.values() for key in run.folder.lasts}
+
+    def status(self, run: StoredRun) -> str:
+        run = run.owner
+        return run.stored_status() or self._rays_status(run) or run.row_status() or "unknown"
+
+    def _arrange(self, trees: list[Tree]) -> list[tuple[FolderReader, dict[str, File]]]:
+        """Keep the readers of folders that still have every file that was read."""
+        runs: dict[str, StoredRun] = {}
+        work = {}
+        for source, tree in zip(self._sources, trees, strict=True):
+            heads = {
+                posixpath.dirname(p) for p in tree.files if RANK.fullmatch(posixpath.basename(p))
+            }
+            heads |= {folder for path in tree.files for folder in _above(path)} & tree.trials
+            own: dict[str, StoredRun] = {}
+            for path in sorted({*tree.files, *heads}):
+                run, files = (
+                    StoredRun(source, path, FolderReader(self.reading)),
+                    tree.files.get(path, {}),
+                )
+                if (known := self.runs.get(run.name)) and known.folder.files.keys() <= files.keys():
+                    run = known
+                if runs.setdefault(run.name, run) is run:
+                    run.is_trial = path in tree.trials
+                    run.parent = next((own[f] for f in _above(path) if f in own), None)
+                    own[path], work[run.name] = run, (run.folder, files)
+        self.runs = runs
+        return list(work.values())
+
+    def _find_owners(self) -> None:
+        """Parents come before their children."""
+        for run in self.runs.values():
+            is_rank = RANK.fullmatch(posixpath.basename(run.path))
+            has_notes = any("status" in note or "trial" in note for _, note in run.folder.notes)
+            is_head = run.is_trial or not run.folder.files or (has_notes and not is_rank)
+            run.owner, run.members = run if is_head or not run.parent else run.parent.owner, {}
+            run.owner.members[run.sub_run] = run
+
+    def _rays_status(self, run: StoredRun) -> str | None:
+        if not run.is_trial:
+            return None
+        experiment = run.location.parent()
+        if experiment.path not in self._rays_statuses:
+            self._rays_statuses[experiment.path] = _read_rays_statuses(experiment)
+        return self._rays_statuses[experiment.path].get(run.location.name())
+
+
+def _above(path: str) -> Iterator[str]:
+    while path:
+        yield (path := posixpath.dirname(path))
+
+
+def _read_rays_statuses(experiment: Location) -> dict[str, str]:
+    with suppress(ValueError, KeyError, TypeError, OSError):  # none, or Ray is writing it
+        newest = max(filter_names(experiment.names(), "experiment_state-*.json"))
+        stored = json.loads(experiment.child(newest).read())["trial_data"]
+        trials = [json.loads(trial) for trial, _ in stored]
+        return {trial["relative_logdir"]: _RAYS_STATUSES[trial["status"]] for trial in trials}
+    return {}
