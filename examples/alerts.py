@@ -38,7 +38,7 @@ if __name__ == "__main__":
         ),
     ).fit()
 
-    # `get_best_result` would pick the trial that hung, whose last report was the best.
+    # `get_best_result` goes by the last report, so it can pick a trial that has failed since.
     finished = [result for result in results if not result.error]
     best = min(finished, key=lambda result: result.metrics["distance"])
     print(
