@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from ._backends.tracker import Tracker
     from ._charts.figure import plot_scalars
     from ._local import log_to
+    from ._reading.export import export
     from ._reading.scalars import read_scalars
+    from ._reading.summary import summarize
     from ._recording.log_handler import LogHandler
     from ._sub_runs import sub_run
     from ._train.callback import MultiStepTrainCallback
@@ -45,6 +47,7 @@ __all__ = [
     "adopt_writers",
     "aggregate",
     "alerts",
+    "export",
     "flush",
     "log",
     "log_dict",
@@ -57,6 +60,7 @@ __all__ = [
     "read_scalars",
     "set_step",
     "sub_run",
+    "summarize",
     "testing",
 ]
 
@@ -72,6 +76,8 @@ _LAZY = {
     "sub_run": "._sub_runs",
     "log_to": "._local",
     "read_scalars": "._reading.scalars",
+    "summarize": "._reading.summary",
+    "export": "._reading.export",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name

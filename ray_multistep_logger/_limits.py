@@ -130,6 +130,9 @@ LATE_BYTES = 16 << 20
 RELEASE_AFTER = 5.0
 """From a trial's end until the driver forgets its curves. Its `cleanup` logs in between."""
 
+PAUSES_EVERY = 2.0
+"""How often the driver goes through its trials, to find those that Tune has paused."""
+
 MARKS_AWAITED = 1000
 """Checkpoints of one attempt that some streams have reached, and others not."""
 
@@ -269,14 +272,29 @@ LISTINGS = 5
 BIN_POINTS = 128
 """That a curve sums up in one row, so that it is drawn without being read."""
 
+KEPT_BINS = 2_000_000
+"""For drawing again, at up to 100 bytes each. They stand for 256,000,000 points."""
+
+SUMMARY_BIN = 1 << 15
+"""The same, where nothing is drawn."""
+
+EXPORT_ROWS = 2048
+"""Of each curve of a run, that an export holds at a time."""
+
 MARKS = 200
 """Of one kind on one curve. With more, they would run together."""
 
 PLOT_COLUMNS = 1500
 """Places along one curve's x axis that are drawn: more than a printed axes has pixels."""
 
+FLAT_SHARE = 0.01
+"""Where nobody has chosen, outliers are left off the y axis if the rest would fill only so much."""
+
 SMOOTHING_REACH = 10
 """Times a moving average's memory, that is read ahead of a view. Earlier points weigh nothing."""
+
+WATCH_EVERY = 2.0
+"""How often `multistep show --watch` reads what is new."""
 
 PLOTTED_KEYS = 24
 LEGEND_ENTRIES = 60

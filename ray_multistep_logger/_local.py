@@ -43,12 +43,13 @@ def log_to(
     if monitor.acts:
         raise ValueError('log_to has no run to end, so its alerts take only action="warn"')
     local = LocalRun(absolute(directory, "directory"), check_trackers(trackers), monitor)
+    local.run.set_status("running")
     with router.block(local.recorder):
         try:
             yield
         except BaseException as error:
             if not (isinstance(error, SystemExit) and not error.code):
-                local.run.finish("failed" if isinstance(error, Exception) else "interrupted")
+                local.outcome = "failed" if isinstance(error, Exception) else "interrupted"
             raise
 
 
@@ -72,7 +73,7 @@ class LocalRun:
         self.run.journal.start([""], None)
         self._config: dict[tuple[str, ...], Any] = {}
         self.run.configure([])
-        self.run.finish("finished")
+        self.outcome = "finished"
         self.recorder = Recorder(self, _limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
         if self._monitor.allowance:
             self.recorder.pulse = Pulse(_limits.LOCAL_LIVE_INTERVAL, self._monitor.allowance)
@@ -106,6 +107,7 @@ class LocalRun:
     def close(self) -> None:
         if self._receiver:
             self._receiver.close()
+        self.run.finish(self.outcome)
         self._outputs.close()
         atexit.unregister(self.recorder.close)
 

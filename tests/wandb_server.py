@@ -42,6 +42,8 @@ class WandbServer(ThreadingHTTPServer):
             run = self.runs[found[1]]
             history = request.get("files", {}).get("wandb-history.jsonl", {})
             run["history"].update(enumerate(history.get("content", []), history.get("offset", 0)))
+            summary = request.get("files", {}).get("wandb-summary.json", {}).get("content", [])
+            run["summary"] = [run.get("summary", "{}"), *summary][-1]
             run["exit code"] = request.get("exitcode", run.get("exit code"))
             return 200, {"exitcode": None, "limits": {}, "stopped": self.stopped}
         if path != "/graphql":
@@ -77,7 +79,11 @@ class WandbServer(ThreadingHTTPServer):
             return None
         tail = json.dumps([row for _, row in sorted(run["history"].items())][-1:])
         counts = {"historyLineCount": len(run["history"]), "eventsLineCount": 0, "logLineCount": 0}
-        texts = {"summaryMetrics": "{}", "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
+        texts = {
+            "summaryMetrics": run.get("summary", "{}"),
+            "eventsTail": "[]",
+            "wandbConfig": '{"t": 1}',
+        }
         return (
             {"id": name, "name": name, "historyTail": tail, "config": run["config"]}
             | counts

@@ -4,11 +4,9 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from traceback import format_exception_only
 from typing import Any
 
 from .. import _limits
-from .._events.credentials import redact, scrub
 from .._trouble import Trouble
 from .outage import Outage
 from .tracker import Tracker
@@ -44,6 +42,7 @@ class QueuedRun(ABC):
 class Feed:
     def __init__(self, tracker: Tracker, trouble: Trouble) -> None:
         self.tracker = tracker
+        self.destination = tracker._destination()
         self.size = 0
         self._name = type(tracker).__name__
         self._trouble = trouble
@@ -90,7 +89,7 @@ class Feed:
         self.warn(
             f"refuses {what.partition(' ')[0]} {type(error)} {getattr(error, 'error_code', '')}",
             f"refuses {what} {run.name!r}. What it refuses is left out and counted, and training "
-            f"goes on. {self._describe(error)}",
+            f"goes on. {self.tracker._describe(error)}",
         )
 
     def try_later(self, run: QueuedRun, failures: int) -> bool:
@@ -145,7 +144,7 @@ class Feed:
             closed = run.work()
         except BaseException as error:  # anybody's tracker, which may even call `sys.exit`
             self.try_later(run, run.failures + 1)
-            cause = self._describe(error)
+            cause = self.tracker._describe(error)
         self._outage.calls_ended(run, cause)
         with self._lock:
             self.size -= run.size
@@ -155,8 +154,3 @@ class Feed:
                 del self._runs[run]
             if closed:
                 self._moved_at, run.work_at = time.monotonic(), 0.0
-
-    def _describe(self, error: BaseException) -> str:
-        secrets: list[str] = []
-        scrub(vars(self.tracker), secrets)
-        return redact("".join(format_exception_only(error)).strip(), secrets)[:500]

@@ -4,26 +4,26 @@ import time
 from typing import Any
 
 from .. import _limits
-from .._events import summaries
 from .._events.hparams import Setting
 from .._messages import ATTACHED, POINT, SCALAR, Update, bytes_in, count_in, pack_point
 from .backlog import CONFIG, Backlog, Call
+from .calls import RESTART, THINNED, make_call
 from .feed import Feed, QueuedRun
 from .interface import NOTE
 from .names import Names
+from .sent import Sent
 from .thinning import Budget
 from .tracker import Failure, RunInfo
 
-RESTART = "multistep/restart"
-THINNED = "multistep/points_only_in_event_files"
 _CLOSED = object()
 
 
 class TrackedRun(QueuedRun):
     """A back end. `work` runs in the feed's thread, and the other methods only queue."""
 
-    def __init__(self, feed: Feed, info: RunInfo) -> None:
+    def __init__(self, feed: Feed, info: RunInfo, sent: Sent) -> None:
         super().__init__(info.name)
+        self.sent = sent
         self.status = "interrupted"  # unless it is told otherwise
         self.ending = False
         self._feed = feed
@@ -50,6 +50,10 @@ class TrackedRun(QueuedRun):
         if not self.ending:
             self.ending, self.work_at = True, 0.0
             self._feed.put(self, [], 0)
+
+    def has_news(self) -> bool:
+        """Tell whether `sent` should be stored. It must not claim what a client may yet lose."""
+        return self.sent.has_changed and not self._unconfirmed()
 
     def unsent(self) -> int:
         queued = sum(_count(what) for what, _ in list(self.queue) if isinstance(what, list))
@@ -135,27 +139,8 @@ class TrackedRun(QueuedRun):
             self._tracker.close(self._handle, self.status)
 
     def _make(self, call: Call) -> None:
-        if call.kind == SCALAR:
-            points = [(key, value, step, at) for at, step, value, key in call.data.tolist()]
-            self._tracker.log_scalars(self._handle, points)
-        elif call.kind == CONFIG:
-            config = self._tracker._to_config(call.data, self._names.of_setting)
-            self._tracker.log_config(self._handle, config)
-        else:
-            self._make_for_item(call)
+        self.sent.add(make_call(self._tracker, self._handle, call, self._names, self._feed.warn))
         self._feed.moved()
-
-    def _make_for_item(self, call: Call) -> None:
-        kind, (step, _, data) = call.kind, call.data
-        try:
-            if (value := summaries.decode(kind, data)) is None:
-                kind = "video" if kind == "image" else kind
-                raise NotImplementedError
-            self._tracker.log_item(self._handle, call.key, kind, value, step)
-        except NotImplementedError:
-            self._feed.warn(
-                kind, f"takes no {kind}, such as {call.key!r}. The event files have those."
-            )
 
     def _drop(self, call: Call, error: BaseException) -> None:
         what = "the config" if call.kind == CONFIG else f"points of {call.keys()[0]!r}"

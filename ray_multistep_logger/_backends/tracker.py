@@ -1,14 +1,17 @@
 """The base class of destinations beside the event files."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable
 from enum import Enum, auto
+from traceback import format_exception_only
 from typing import Any, NamedTuple
 
 from .. import _limits
-from .._events.credentials import scrub, without_credentials
+from .._events.credentials import redact, scrub, without_credentials
 from .._events.hparams import Setting
+from .sent import Position
 
 _whole_states: dict[str, dict[str, Any]] = {}  # of trackers that were pickled less credentials
 
@@ -18,6 +21,10 @@ class RunInfo(NamedTuple):
     name: str
     experiment: str | None  # Ray's name for it. None for `log_to`
     trial_id: str | None
+
+
+def id_of_trial(experiment: str | None, trial_id: str) -> str:
+    return hashlib.sha256(repr((experiment, trial_id)).encode()).hexdigest()[:24]
 
 
 class Failure(Enum):
@@ -123,6 +130,11 @@ class Tracker:
             changes.append("its credentials were not saved, and the environment has none")
         return changes
 
+    def _describe(self, error: BaseException) -> str:
+        secrets: list[str] = []
+        scrub(vars(self), secrets)
+        return redact("".join(format_exception_only(error)).strip(), secrets)[:500]
+
     def _judge(self, error: BaseException) -> Failure:
         causes: list[BaseException | None] = [error]
         while (last := causes[-1]) and len(causes) < _limits.NESTING:
@@ -133,6 +145,22 @@ class Tracker:
     def _to_config(self, settings: list[Setting], name: Callable[..., str]) -> dict[str, Any]:
         """Give the argument of `log_config`. `name` makes one that is free of a setting's path."""
         return {name(setting.names): setting.shown for setting in settings}
+
+    def _destination(self) -> str:
+        """Tell this tracker from others of the same run. Only a hash of it is stored."""
+        texts = {
+            k: v
+            for k, v in scrub(vars(self), []).items()
+            if isinstance(v, str) and k != "_whole_state"
+        }
+        return repr((type(self).__name__, sorted(texts.items())))
+
+    def _holds(self, run: Any, recorded: dict[str, Position]) -> dict[str, Position]:
+        """Say how far the open run has each key. `recorded` is what we believe that it was sent."""
+        return recorded
+
+    def _date_item(self, run: Any, wall_time: float) -> None:
+        """Take the time of the item that `log_item` is given next."""
 
     def _check(self, run: Any) -> None:
         """Raise if a client that sends in the background is getting nowhere."""

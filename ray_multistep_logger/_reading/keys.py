@@ -63,12 +63,12 @@ def describe_missing(found: Collection[str], patterns: list[str] | None) -> str 
     return f"no run has a scalar named {some_of(missing)}.{advice or others}"
 
 
-def check_fits_a_figure(keys: list[str]) -> None:
+def check_fits_a_figure(keys: list[str], option: str = "`keys`") -> None:
     if len(keys) > _limits.PLOTTED_KEYS:
         starts = Counter(key[:end] for key in keys for end in range(1, min(len(key), 60) + 1))
         fitting = (start for start, count in starts.most_common() if count <= _limits.PLOTTED_KEYS)
         example = next((f"{start}*" for start in fitting), keys[0])
         raise ValueError(
             f"there are {len(keys):,} keys, and a figure takes {_limits.PLOTTED_KEYS}. Choose by "
-            f"`keys`: a list, or a pattern such as {example!r}. They are {some_of(keys)}"
+            f"{option}: a list, or a pattern such as {example!r}. They are {some_of(keys)}"
         )

@@ -17,6 +17,11 @@ _HOLES = "unstored.json"
 _ID = "run_id.txt"
 
 
+def stored_run_id(run_folder: Location) -> str | None:
+    stored = run_folder.child(FOLDER).child(_ID).read()
+    return stored.decode() if stored.isalnum() else None
+
+
 class MarkFiles:
     def __init__(self, store: Store, run_folder: Location) -> None:
         self._store = store

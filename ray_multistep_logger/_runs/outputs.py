@@ -9,11 +9,12 @@ from .._alerts.watch import Watch
 from .._backends.event_files import EventFiles
 from .._backends.feed import Feed
 from .._backends.interface import Backend
+from .._backends.sent import Sent
 from .._backends.tracked_run import TrackedRun
 from .._backends.tracker import RunInfo, Tracker
 from .._journal.journal import Journal
 from .._storage.location import Location
-from .._storage.store import Store
+from .._storage.store import Lane, Store
 from .._trouble import Trouble
 from .mark_files import MarkFiles
 from .pointer import put_pointer
@@ -48,6 +49,7 @@ class Outputs:
         self._feeds = [Feed(tracker, trouble) for tracker in trackers]
         self._mark_files: dict[str, MarkFiles] = {}
         self._runs: list[Run] = []
+        self._tracked: list[tuple[TrackedRun, Lane]] = []
         self._files: dict[str, EventFiles] = {}
 
     def open(
@@ -61,14 +63,18 @@ class Outputs:
         """`instead` takes the place of the event files, and `through` goes before each back end."""
         places = [(store, root.child(folder)) for store, root in self._places]
         files = self._files[folder] = EventFiles(places)
-        tracked = [TrackedRun(feed, info) for feed in self._feeds]
+        tracked = [
+            TrackedRun(feed, info, Sent(files.location, feed.destination, info.id))
+            for feed in self._feeds
+        ]
+        self._tracked += [(one, Lane(one.sent.folder)) for one in tracked]
         marks = self.mark_files(folder)
         watch = Watch(info.name, folder, self.monitor, self._trouble)
         backends = [instead or files, *tracked, *[watch] * bool(self.monitor.point_rules)]
         hear = watch.hear if self.monitor.stall_rules else None
         journal = Journal(info.name, list(map(through, backends)), marks.put, self._trouble, hear)
         watch.emit = journal.emit
-        self._runs.append(run := Run(journal, files, marks, tracked, watch))
+        self._runs.append(run := Run(journal, files, marks, tracked, watch, info))
         return run
 
     def point_to(self, log_dir: str | None) -> None:
@@ -84,6 +90,7 @@ class Outputs:
         """Bring storage up to date. Where that fails, a later resume is told."""
         for run in self._runs:
             run.journal.marks.store_unfinished()
+        self._store_what_was_sent()
         self.store.sync()
         for folder, files in self._files.items():
             if self._mark_files[folder].checkpoints and files.has_new_holes():
@@ -96,9 +103,15 @@ class Outputs:
         for feed in self._feeds:
             feed.end()
         self.sync()
+        for feed in self._feeds:
+            feed.wait()
+        self._store_what_was_sent()
         for store in {self._marks[0], *(store for store, _ in self._places)}:
             store.close()
         self.monitor.close()
-        for feed in self._feeds:
-            feed.wait()
         self._trouble.report()
+
+    def _store_what_was_sent(self) -> None:
+        for tracked, lane in self._tracked:
+            if tracked.has_news():
+                self.store.put(lane, tracked.sent.store, 0)

@@ -1,17 +1,20 @@
 """One run in the writing process: its journal, and how it goes on from a checkpoint."""
 
+import json
 import time
 from typing import Any
 
 from .. import _limits
 from .._alerts.watch import Watch
 from .._backends.event_files import EventFiles
+from .._backends.interface import NOTE
 from .._backends.tracked_run import TrackedRun
+from .._backends.tracker import RunInfo
 from .._events.hparams import ROW_TAGS, Setting
 from .._folders import join
 from .._journal.journal import Journal
 from .._journal.marks import Mark, step_of
-from .._messages import Attachment, Message
+from .._messages import Attachment, Item, Message, Update
 from .._trouble import warn
 from .mark_files import MarkFiles
 
@@ -33,7 +36,10 @@ class Run:
         mark_files: MarkFiles,
         tracked: list[TrackedRun],
         watch: Watch,
+        info: RunInfo,
     ) -> None:
+        self.status: str | None = None
+        self._info = info
         self.watch = watch
         self.journal = journal
         self.mark_files = mark_files
@@ -77,11 +83,22 @@ class Run:
         self._config = config
 
     def show_restart(self, step: int) -> None:
-        """Trackers keep a dead attempt's points, so they are told where it ended."""
+        """Plots mark it. Trackers keep a dead attempt's points, so they are told where it ended."""
+        self._note(restart=step)
         for tracked in self._tracked:
             tracked.restart(step)
 
+    def set_status(self, status: str) -> None:
+        """The note also names the run, so that an export finds what the trackers have of it."""
+        if status != self.status:
+            self.status = status
+            info = self._info if self._tracked else self._info._replace(id="")
+            self._note(status=status, run=info._asdict())
+
     def finish(self, status: str) -> None:
+        """`status` is "finished", "failed" or "interrupted"."""
+        if self.status:  # a writer's own folder has none: nobody knows when its run is over
+            self.set_status(status)
         self._files.finish()
         for tracked in self._tracked:
             tracked.status = status
@@ -92,6 +109,10 @@ class Run:
         self.journal.forget()
         for tracked in self._tracked:
             tracked.end()
+
+    def _note(self, **fields: Any) -> None:
+        note = Item(0, 0.0, json.dumps(fields | {"time": time.time()}))
+        self.journal.emit([Update.of_item(self.watch.sub_run, "", NOTE, note)])
 
     def _last_steps(self) -> dict[str, dict[str, Any]] | None:
         from .._events.reader import FolderReader, Reading

@@ -97,6 +97,7 @@ class Controller:
             self._warn_if_in_use(events)
         if self._has_row or options.trackers:
             hparams.warn_hidden(hidden)
+        self._run.set_status("running")
         if self._has_row:
             self._write_row(hparams.START, hparams.start(hparams.to_row(config)))
 
@@ -147,11 +148,11 @@ class Controller:
         self.poll()
         self._receiver.close()
         self.guard.close()
-        self._run.finish(status)
         if status == "finished":
             self._reducer.close()
         if self._has_row and status != "interrupted":
             self._write_row(hparams.END, hparams.end(failed=status == "failed"))
+        self._run.finish(status)
         if self._trial:
             self._trial.close()
         self._outputs.close()

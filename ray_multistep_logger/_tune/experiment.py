@@ -49,6 +49,7 @@ class Experiment:
         self._unfinished: OrderedDict[str, Any] = OrderedDict()
         self._finished: deque[tuple[float, TrialRun]] = deque()  # each with when to release it
         self._turn = 0
+        self._look_for_pauses_at = 0.0
         self._last_result: dict[str, Any] | None = None
         self._guard = None
         if options.alerts:
@@ -120,6 +121,10 @@ class Experiment:
             self.end_trial(trial, failed=trial.status == trial.ERROR)
         while self._finished and self._finished[0][0] <= time.monotonic():
             self._finished.popleft()[1].release()
+        if time.monotonic() >= self._look_for_pauses_at:
+            self._look_for_pauses_at = time.monotonic() + _limits.PAUSES_EVERY
+            for trial in self._unfinished.values():
+                self._run(trial).note_pause()
 
     def sync(self) -> None:
         self._catch_up()
@@ -133,6 +138,8 @@ class Experiment:
         for run in self._runs.values():
             run.write_waiting()
         self._joiner.poll()
+        for trial in self._unfinished.values():
+            self._run(trial).interrupt()
         self._outputs.close()
 
     def _open(self, trial: Any) -> Outputs:

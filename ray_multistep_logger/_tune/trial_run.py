@@ -1,12 +1,11 @@
 """The driver's side of one trial: its attempts, results and checkpoints."""
 
-import hashlib
 import time
 from typing import Any
 
 from .. import _ray_compat
 from .._alerts.watch import NO_GOOD_CHECKPOINT
-from .._backends.tracker import RunInfo
+from .._backends.tracker import RunInfo, id_of_trial
 from .._delivery.batch import Origin
 from .._events import hparams, summaries
 from .._folders import join
@@ -34,8 +33,9 @@ class TrialRun:
         self._options = options
         paths = _ray_compat.paths_of_trial(trial)
         experiment, self._folder = paths.experiment_name, paths.trial_folder
-        digest = hashlib.sha256(repr((experiment, trial.trial_id)).encode()).hexdigest()
-        info = RunInfo(digest[:24], str(trial), experiment, trial.trial_id)
+        info = RunInfo(
+            id_of_trial(experiment, trial.trial_id), str(trial), experiment, trial.trial_id
+        )
         self._run = outputs.open(info, self._folder)
         self.journal, self.watch = self._run.journal, self._run.watch
         self._config = configs.Config(trial, options.hparams, trouble)
@@ -57,6 +57,7 @@ class TrialRun:
         self.actor, self._resumed = _ray_compat.actor_id_of(self.trial), saved is not None
         self._checkpoint, self.begun_in_setup = "", False
         self.watch.restart_clock([_WORKER])
+        self._run.set_status("running")
         self._config.read()
         self._run.configure(self._config.settings)
         if self._options.trackers:
@@ -143,9 +144,17 @@ class TrialRun:
         )
 
     def finish(self, *, failed: bool) -> None:
-        self._run.finish("failed" if failed else "finished")
         if self._options.hparams != "none":
             self._write_row(hparams.END, hparams.end(failed=failed))
+        self._run.finish("failed" if failed else "finished")
+
+    def note_pause(self) -> None:
+        """No hook tells of a pause. A trial that waits to be retried counts as paused too."""
+        if self.trial.status in (self.trial.PAUSED, self.trial.PENDING):
+            self._run.set_status("paused")
+
+    def interrupt(self) -> None:
+        self._run.finish("interrupted")
 
     def release(self) -> None:
         self._run.release()

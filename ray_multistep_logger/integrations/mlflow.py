@@ -8,11 +8,13 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlparse
 
 from .. import _limits
 from .._backends.names import with_suffix
+from .._backends.sent import ANY_ITEM, Position
 from .._backends.tracker import Failure, Tracker
 from .._events.credentials import without_credentials
 from .._trouble import warn_once
@@ -55,6 +57,7 @@ class _Run:
     parameters: dict[str, str]
     metric_name: Callable[[str], str]
     parameter_name: Callable[[str], str]
+    existed: bool
 
 
 class MLflowTracker(Tracker):
@@ -116,7 +119,9 @@ class MLflowTracker(Tracker):
             found = client.create_run(experiment, tags=self._tags | ours, run_name=run.name)
         taken = found.data.metrics, found.data.params
         names = [_Paths(some) if _is_path(client.tracking_uri) else str for some in taken]
-        return _Run(client, found.info.run_id, dict(found.data.params), *names)
+        return _Run(
+            client, found.info.run_id, dict(found.data.params), names[0], names[1], bool(runs)
+        )
 
     def log_config(self, run: _Run, config: dict[str, Any]) -> None:
         """A parameter cannot change, so a later value is `name.2`, `name.3` and so on."""
@@ -192,6 +197,19 @@ class MLflowTracker(Tracker):
         if code in _RUN_REFUSALS or (code and re.search(r"'active'|non-active", str(error))):
             return Failure.RUN_REFUSED  # the run or its experiment may have been deleted
         return Failure.REFUSED if code == "INVALID_PARAMETER_VALUE" else super()._judge(error)
+
+    def _destination(self) -> str:
+        return "mlflow"  # `_holds` asks the server whether the run is new there
+
+    def _holds(self, run: _Run, recorded: dict[str, Position]) -> dict[str, Position]:
+        """Scalars are asked for. Texts and images were sent along with them."""
+        if not run.existed:
+            return {}
+        history = partial(run.client.get_metric_history, run.id)
+        stored = run.client.get_run(run.id).data.metrics
+        held = {name: max((m.timestamp, m.step) for m in history(name)) for name in stored}
+        held |= {name: held[path] for name in recorded if (path := run.metric_name(name)) in held}
+        return (recorded or {ANY_ITEM: max(held.values(), default=(-1, 0))}) | held
 
     def _experiment_id(self, client: Any, rays_name: str | None) -> str:
         name = self._experiment_name or self._variable("MLFLOW_EXPERIMENT_NAME")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
+from .._backends.sent import Position, position
 from .._backends.tracker import Failure, Tracker
 from .._events.hparams import Setting
 from .._trouble import warn_once
@@ -49,6 +50,7 @@ class _Run:
     keys: set[str] = field(default_factory=set)
     unconfirmed: deque[tuple[float, int]] = field(default_factory=deque)  # when, and how many
     error: NotUploaded | None = None
+    item_time: dict[str, float] = field(default_factory=dict)
 
     def cells(self, key: str, value: Any, step: int) -> dict[str, Any]:
         """W&B's own step only grows, so each key has an axis of its own."""
@@ -165,7 +167,7 @@ class WandbTracker(Tracker):
             starts = np.arange(0, len(counts), -(-len(counts) // _MOST_BINS))
             merged = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
             value = wandb.Histogram(np_histogram=merged)
-        run.log([run.cells(key, value, step)], 1)
+        run.log([run.cells(key, value, step) | run.item_time], 1)
 
     def close(self, run: _Run, status: str) -> None:
         try:
@@ -175,6 +177,7 @@ class WandbTracker(Tracker):
             run.error = NotUploaded(f"its end timed out. To send the rest: wandb sync {folder}")
         if run.error:
             raise run.error
+        run.unconfirmed.clear()
 
     def rename(self, key: str) -> str:
         """A star is a pattern there, W&B's own keys start with "_", and images' keys are paths."""
@@ -207,6 +210,27 @@ class WandbTracker(Tracker):
         if isinstance(error, NotUploaded) or (isinstance(error, wandb.Error) and not is_late):
             return Failure.REFUSED
         return super()._judge(error)
+
+    def _destination(self) -> str:
+        is_offline = (self._init.get("mode") or self._variable("WANDB_MODE")) in (
+            "offline",
+            "dryrun",
+        )
+        project = self._init["project"] or self._variable("WANDB_PROJECT")
+        return repr(("wandb", project, is_offline and self._init.get("dir", "")))
+
+    def _holds(self, run: _Run, recorded: dict[str, Position]) -> dict[str, Position]:
+        """What a killed process sent is not recorded, but W&B knows the time of its last row."""
+        if run.run.offline or not run.run.resumed:
+            return recorded if run.run.offline else {}
+        summary = dict(run.run.summary)
+        last_row = position(summary.get("_timestamp", 0), 2**63 - 1)
+        if last_row[0] <= max(recorded.values(), default=(0, 0))[0]:
+            return recorded
+        return recorded | dict.fromkeys(summary, last_row)
+
+    def _date_item(self, run: _Run, wall_time: float) -> None:
+        run.item_time = {"_timestamp": wall_time}
 
     def _check(self, run: _Run) -> None:
         """`run.status()` is empty, so this asks as the client's own progress display does."""

@@ -232,7 +232,7 @@ def test_a_store_that_stays_unreadable_starts_no_count_over(run, warned, limits,
     checkpoint(run)
     run.callback.get_state()
     with monkeypatch.context() as patch:
-        for name in ("filesystem", "read"):
+        for name in ("filesystem", "read", "open"):
             patch.setattr(Location, name, failing(getattr(Location, name), 10**9))
         crash(run)
     log("a", 2)

@@ -94,7 +94,8 @@ def test_values_are_copied_and_timed_at_the_call_and_keep_no_graph(written, tmp_
     gc.collect()
     assert alive() is None
     assert written() == {"a": [(0, 2), (1, 2)], "b": [(0, 1), (1, 2)]}
-    assert all(before <= e.wall_time <= after for e in readers.events(tmp_path)[1:])
+    times = [e.wall_time for e in readers.events(tmp_path) if e.summary.value]
+    assert [before <= at <= after for at in times] == [True] * 4
 
 
 def test_nan_is_kept_and_too_large_warns_once(written, warned):

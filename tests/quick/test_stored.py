@@ -43,6 +43,7 @@ def test_the_same_input_gives_the_same_records(tmp_path, stored):
         found = {}
         for folder in {file.parent for file in root.rglob("*tfevents*")}:
             events = found[folder.relative_to(root)] = readers.events(folder)
+            events[:] = [e for e in events if '"status"' not in e.session_log.msg]  # new in 0.3
             for event in events:
                 event.ClearField("wall_time")
             # Each tag's own order counts, and that of the records with no tag.

@@ -4,7 +4,6 @@ import gc
 import math
 import pickle
 import re
-import threading
 from itertools import repeat
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ray import tune
 
 from helpers import line, wait_for
 from in_memory import Train, Tune
+from memory_tracker import Memory
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     SummaryWriter,
@@ -33,42 +33,6 @@ from ray_multistep_logger._backends import tracker as tracker_module
 from ray_multistep_logger._backends.thinning import Budget
 from ray_multistep_logger._messages import POINT
 from readers import curves
-
-
-class Memory(Tracker):
-    def __init__(self, **options):
-        super().__init__(**options)
-        self.runs, self.broken, self.awake = {}, None, threading.Event()
-        self.awake.set()
-
-    def open(self, run):
-        return self.runs.setdefault(run.id, {"info": run, "points": {}, "items": [], "configs": []})
-
-    def log_config(self, run, config):
-        run["configs"].append(config)
-
-    def log_scalars(self, run, points):
-        self.awake.wait()
-        if self.broken:
-            raise self.broken
-        for key, value, step, _ in points:
-            run["points"].setdefault(key, []).append((step, value))
-
-    def log_item(self, run, key, kind, value, step):
-        if kind == "histogram":
-            raise NotImplementedError
-        run["items"].append((key, getattr(value, "size", value), step))
-
-    def close(self, run, status):
-        run["status"] = status
-
-    def rename(self, key):
-        return key.replace("@", "_")
-
-    @property
-    def run(self):
-        [run] = self.runs.values()
-        return run
 
 
 class Model(tune.Trainable):

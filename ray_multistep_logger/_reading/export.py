@@ -1,0 +1,237 @@
+"""`export`: stored runs, sent to trackers as a live tracker would have been sent them."""
+
+import heapq
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from .. import _limits
+from .._backends.backlog import CONFIG, Backlog, Call
+from .._backends.calls import RESTART, THINNED, make_call
+from .._backends.names import Names
+from .._backends.sent import ANY_ITEM, Position, Sent, position
+from .._backends.thinning import Budget
+from .._backends.tracker import Failure, Tracker, check_trackers
+from .._events.logs import Spill
+from .._events.reader import Reading, StoredItem
+from .._messages import POINTS, Item, pack_point
+from .._trouble import Trouble, warn
+from .curves import Curve, Span
+from .identity import run_info
+from .keys import choose_keys, describe_missing, to_patterns, wanted_by
+from .run import StoredRun
+from .runs import StoredRuns
+from .sources import describe_no_files, find_sources
+
+_NOTHING: Position = (-1, 0)
+Due = tuple[float, str, bytes | StoredItem]
+"""The minute in which something was logged, its key's name in the tracker, and what it is."""
+
+
+def export(
+    path: Any, trackers: Tracker | Sequence[Tracker], *, keys: str | Iterable[str] | None = None
+) -> None:
+    """Send stored runs to trackers: their curves, texts, images, config and status.
+
+    Each run gets what a live tracker would have sent, less the points that a restart superseded.
+    Exporting again adds only what is new, also after an export that failed or was cut off. If a
+    tracker stays out of reach, its error is raised.
+
+    Args:
+        path: As for `read_scalars`.
+        trackers: Such as `MLflowTracker()`, or a list of them.
+        keys: As for `read_scalars`. They choose texts and images too.
+    """
+    if not (checked := check_trackers(trackers)):
+        raise ValueError("export needs a tracker, such as MLflowTracker()")
+    patterns = to_patterns(keys)
+    stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns), Spill(), items=True))
+    if not stored.refresh().runs:
+        warn(describe_no_files(path))
+    elif missing := describe_missing(all_keys(stored), patterns):
+        warn(missing)
+    export_runs(stored, checked, patterns)
+
+
+def all_keys(stored: StoredRuns) -> set[str]:
+    return stored.keys().union(*(run.folder.items for run in stored.runs.values()))
+
+
+def export_runs(
+    stored: StoredRuns,
+    trackers: Sequence[Tracker],
+    patterns: list[str] | None,
+    track: Callable[[list[StoredRun]], Iterable[StoredRun]] = iter,
+) -> int:
+    """Count the points that were sent."""
+    keys, trouble, count = set(choose_keys(all_keys(stored), patterns)), Trouble(), 0
+    try:
+        for run in track(stored.owners()):
+            for tracker in trackers:
+                count += _Export(stored, run, tracker, trouble).send(keys)
+    finally:
+        trouble.report()
+    return count
+
+
+class _Export:
+    """One run to one tracker, a minute of the run's own time after another."""
+
+    def __init__(
+        self, stored: StoredRuns, run: StoredRun, tracker: Tracker, trouble: Trouble
+    ) -> None:
+        self._stored, self._run, self._tracker, self._trouble = stored, run, tracker, trouble
+        self._info = run_info(run)
+        folder = run.location.parent() if run.location.is_file() else run.location
+        self._sent = Sent(folder, tracker._destination(), self._info.id)
+        self._names = Names(tracker.rename, self._warn)
+        self._budget = Budget(tracker.points_per_minute, tracker._rows_per_minute)
+        self._backlog = Backlog(self._make, self._judge, self._drop)
+        self._taken: dict[str, list[Any]] = {}  # from the budget, until they fill a call
+        self._count = 0
+
+    def send(self, keys: set[str]) -> int:
+        self._handle = self._tracker.open(self._info)
+        status = self._stored.status(self._run)
+        try:
+            held = self._tracker._holds(self._handle, self._sent.load())
+            if config := self._run.settings():
+                self._backlog.calls.append(Call(CONFIG, config))
+            in_order = heapq.merge(*self._sources(keys, held), key=itemgetter(0))
+            for _, due in itertools.groupby(in_order, itemgetter(0)):
+                self._send_minute(due)
+            self._send_the_rest()
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to tell
+                self._close("interrupted")
+            raise
+        self._close(
+            {"unknown": "finished", "running": "interrupted", "paused": "interrupted"}.get(
+                status, status
+            )
+        )
+        return self._count
+
+    def _sources(self, keys: set[str], held: dict[str, Position]) -> Iterator[Iterable[Due]]:
+        for sub_run, member in self._run.members.items():
+            for key in sorted(keys.intersection(member.folder.logs)):
+                name = self._names.of_key(sub_run, key)
+                curve = Curve([Span(member.folder.logs[key])], _limits.EXPORT_ROWS).update()
+                yield _new_points(name, curve, held.get(name, _NOTHING))
+            for key in sorted(keys.intersection(member.folder.items)):
+                name = self._names.of_key(sub_run, key)
+                after = held.get(name) or held.get(ANY_ITEM, _NOTHING)
+                items = member.folder.items[key]
+                yield [(i.time // 60, name, i) for i in items if position(i.time, i.step) > after]
+        restarts = sorted((note["time"], note["restart"]) for note in self._run.notes("restart"))
+        new = [one for one in restarts if position(*one) > held.get(RESTART, _NOTHING)]
+        yield [(at // 60, RESTART, pack_point(at, step, 1)) for at, step in new]
+
+    def _send_minute(self, due: Iterable[Due]) -> None:
+        for _, name, what in due:
+            if isinstance(what, bytes):
+                self._budget.add(name, what)
+            elif spill := self._stored.reading.spill:
+                self._flush(
+                    Call(
+                        what.kind,
+                        Item(what.step, what.time, spill.get(what.offset, what.size)),
+                        name,
+                    )
+                )
+        self._take(1, last=False)
+        if (
+            sum(len(part) for parts in self._taken.values() for part in parts)
+            >= _limits.TRACKER_BATCH
+        ):
+            self._flush()
+
+    def _send_the_rest(self) -> None:
+        self._take(0, last=True)
+        if count := self._budget.thinned:
+            self._budget.add(THINNED, pack_point(self._latest, 0, count))
+            self._take(0, last=True)
+            self._warn(
+                "thinned",
+                f"was sent all but {count:,} points of {self._info.name}, as it would have been "
+                "live. To send more, raise `points_per_minute`.",
+            )
+        self._flush()
+
+    def _take(self, minutes: float, *, last: bool) -> None:
+        for name, points in self._budget.take(minutes, last=last):
+            self._taken.setdefault(name, []).append(points)
+            self._latest = float(points["time"][-1])
+
+    def _flush(self, *then: Call) -> None:
+        taken, self._taken = self._taken, {}
+        self._backlog.add_scalars([(name, np.concatenate(parts)) for name, parts in taken.items()])
+        self._backlog.calls += then
+        for failures in range(_limits.TRACKER_TRIES):
+            with suppress(Exception):  # it may pass. The last try raises
+                return self._backlog.send(failures, ending=True)
+            time.sleep(_limits.RETRY_AFTER)
+        return self._backlog.send(_limits.TRACKER_TRIES, ending=True)
+
+    def _make(self, call: Call) -> None:
+        self._sent.add(make_call(self._tracker, self._handle, call, self._names, self._warn))
+        self._count += call.points()
+        self._record()
+
+    def _close(self, status: str) -> None:
+        self._tracker.close(self._handle, status)
+        self._record()
+
+    def _record(self) -> None:
+        if (
+            self._sent.latest
+            and self._sent.has_changed
+            and not self._tracker._unconfirmed(self._handle)
+        ):
+            try:
+                self._sent.store()
+            except OSError as error:
+                self._warn(
+                    "record",
+                    "may get some points twice if you export again, because what was sent "
+                    f"cannot be recorded: {error}",
+                )
+
+    def _judge(self, error: BaseException) -> Failure:
+        return self._tracker._judge(error) if isinstance(error, Exception) else Failure.PASSING
+
+    def _drop(self, call: Call, error: BaseException) -> None:
+        what = "the config" if call.kind == CONFIG else f"points of {call.keys()[0]!r}"
+        self._warn(
+            "refused", f"refuses {what} in {self._info.name!r}. {self._tracker._describe(error)}"
+        )
+        self._trouble.lose(call.points(), f"were refused by {type(self._tracker).__name__}")
+
+    def _warn(self, topic: str, message: str) -> None:
+        self._trouble.warn_once(
+            (id(self._tracker), topic), f"{type(self._tracker).__name__} {message}"
+        )
+
+
+def _new_points(name: str, curve: Curve, after: Position) -> Iterator[Due]:
+    for rows in curve.chunks(_limits.EXPORT_ROWS):
+        times = np.nan_to_num(rows["time"], posinf=0).clip(0, 2**52)
+        at = (times * 1000).astype(np.int64)
+        new = (at > after[0]) | ((at == after[0]) & (rows["step"] > after[1]))
+        points = np.empty(new.sum(), POINTS)
+        with np.errstate(over="ignore"):
+            points["time"], points["step"], points["value"] = (
+                times[new],
+                rows["step"][new],
+                rows["value"][new],
+            )
+        minutes = np.maximum.accumulate(points["time"] // 60)
+        for start, stop in itertools.pairwise(
+            [*np.unique(minutes, return_index=True)[1], len(points)]
+        ):
+            yield minutes[start], name, points[start:stop].tobytes()

@@ -1,0 +1,34 @@
+"""What a stored run is called in trackers, so that an export goes on with a live tracker's run."""
+
+import hashlib
+import posixpath
+
+from .._backends.tracker import RunInfo, id_of_trial
+from .._runs.mark_files import stored_run_id
+from .run import StoredRun
+
+
+def run_info(run: StoredRun) -> RunInfo:
+    noted = [RunInfo(**note["run"]) for note in run.notes("status")]
+    if tracked := [info for info in noted if info.id]:
+        return next((info for info in tracked if info.trial_id), tracked[-1])
+    home = run.source.home.child(run.path)
+    if run.location.name() == "tensorboard" and "rank_0" in run.members:  # in a Train run's folder
+        home = (
+            run.source.home if run.source.home != run.location and not run.path else home.parent()
+        )
+    name, experiment = home.name(), home.parent().name() if run.is_trial else None
+    trial_id = next((str(note["trial"]) for note in run.notes("trial")), None)
+    if noted:
+        _, name, experiment, trial_id = noted[0]
+    elif trial_id:
+        name, experiment = "".join(name.partition(trial_id)[:2]), home.parent().name()
+    elif "rank_0" in run.members:
+        experiment = name
+    if trial_id:
+        return RunInfo(id_of_trial(experiment, trial_id), name, experiment, trial_id)
+    # An event file's name has the time and more, so a folder that was moved keeps its id.
+    first_file = next(name for member in run.members.values() for name in member.folder.files)
+    made = hashlib.sha256(repr((first_file, home.name())).encode()).hexdigest()[:24]
+    shown = name if experiment or not posixpath.dirname(run.name) else run.name
+    return RunInfo(stored_run_id(home) or made, shown, experiment, None)

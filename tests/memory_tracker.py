@@ -1,0 +1,41 @@
+"""A tracker that keeps what it is given."""
+
+import threading
+
+from ray_multistep_logger import Tracker
+
+
+class Memory(Tracker):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.runs, self.broken, self.awake = {}, None, threading.Event()
+        self.awake.set()
+
+    def open(self, run):
+        return self.runs.setdefault(run.id, {"info": run, "points": {}, "items": [], "configs": []})
+
+    def log_config(self, run, config):
+        run["configs"].append(config)
+
+    def log_scalars(self, run, points):
+        self.awake.wait()
+        if self.broken:
+            raise self.broken
+        for key, value, step, _ in points:
+            run["points"].setdefault(key, []).append((step, value))
+
+    def log_item(self, run, key, kind, value, step):
+        if kind == "histogram":
+            raise NotImplementedError
+        run["items"].append((key, getattr(value, "size", value), step))
+
+    def close(self, run, status):
+        run["status"] = status
+
+    def rename(self, key):
+        return key.replace("@", "_")
+
+    @property
+    def run(self):
+        [run] = self.runs.values()
+        return run

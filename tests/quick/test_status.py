@@ -1,0 +1,144 @@
+"""Each run's stored status, and `summarize`."""
+
+import contextlib
+import json
+import math
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from ray import tune
+
+from in_memory import Train, Tune
+from ray_multistep_logger import (
+    SummaryWriter,
+    flush,
+    log,
+    log_series,
+    log_to,
+    plot_scalars,
+    sub_run,
+    summarize,
+)
+from ray_multistep_logger.alerts import NotFinite
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+class Model(tune.Trainable):
+    def step(self):
+        log("loss", 1)
+        with sub_run("val"):
+            log("loss", 2)
+        return {"score": 1}
+
+    def save_checkpoint(self, directory):
+        return {"saved": True}
+
+    def load_checkpoint(self, state):
+        pass
+
+
+def statuses(path):
+    return set(summarize(path)["status"])
+
+
+def test_each_column(tmp_path, warned):
+    with log_to(tmp_path, alerts=[NotFinite("a")]):
+        log_series("a", [3, 1, math.inf, 7, 1, math.nan, 2], range(10, 17))
+        log("never finite", math.nan, 4)
+    a, never = summarize(tmp_path).to_dict("records")
+    assert "'a' is nan at step 15" in a.pop("alert")
+    assert a.pop("wall_time") > 1e9
+    counts = {"run": ".", "key": "a", "status": "finished", "points": 7, "not_finite": 2}
+    values = {"last": 2, "last_step": 16, "min": 1, "min_step": 11, "max": 7, "max_step": 13}
+    assert a == counts | values
+    assert pd.isna([never["min"], never["max_step"]]).all()
+    assert "alert" in warned()[-1]
+
+
+def test_superseded_points_do_not_count_wherever_they_are_kept(tmp_path, limits):
+    limits(READ_MEMORY=1 << 20, READ_ROWS=1 << 13)
+    for steps, value in (np.arange(900_000), 9), (np.arange(500_000, 600_000), 0):
+        with log_to(tmp_path):
+            log_series("a", np.where(steps == 700_000, 99, value), steps)
+    tracemalloc.start()
+    [row] = summarize(tmp_path).to_dict("records")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (row["points"], row["max"], row["min_step"]) == (600_000, 9, 500_000)
+    assert peak < 20 << 20
+
+
+def test_nothing_found_has_the_same_columns(tmp_path, warned):
+    with log_to(tmp_path):
+        log("loss", 1)
+    assert summarize(tmp_path, "los").dtypes.equals(summarize(tmp_path).dtypes)
+    assert "Did you mean 'loss'?" in warned()[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(SystemExit(0), "finished"), (ValueError(), "failed"), (KeyboardInterrupt(), "interrupted")],
+)
+def test_a_block(tmp_path, error, status):
+    with contextlib.suppress(type(error)), log_to(tmp_path):
+        log("a", 1)
+        flush()
+        assert statuses(tmp_path) == {"running"}
+        raise error
+    assert statuses(tmp_path) == {status}
+
+
+def test_a_trial_and_its_sub_run_through_a_pause_and_a_restore(network, tmp_path, limits):
+    def stored():
+        run.callback.get_state()
+        return statuses(run.folder.parent)
+
+    limits(PAUSES_EVERY=0)
+    run = Tune(network, tmp_path, config={"lr": 0.1})
+    run.start(Model)
+    run.step()
+    run.save()
+    assert stored() == {"running"}
+    run.pause()
+    run.poll()
+    assert stored() == {"paused"}
+    run.restore()
+    assert stored() == {"interrupted"}
+    run.start(Model)
+    run.step()
+    assert stored() == {"running"}
+    run.finish()
+    run.end()
+    assert stored() == {"finished"}
+    assert list(summarize(run.folder)["key"]) == ["loss", "ray/tune/score", "loss"]
+    [axes] = plot_scalars(run.folder, "loss").axes
+    restarts = [set(line.get_xdata()) for line in axes.lines if line.get_gid() == "restart"]
+    assert restarts == [{1}, {1}]
+
+
+@pytest.mark.parametrize("status", ["finished", "failed", "interrupted"])
+def test_every_rank_has_the_status_and_config_of_its_train_run(network, tmp_path, status):
+    run = Train(tmp_path, config={"lr": 2})
+    run.start(ranks=2)
+    for _ in run.each_rank():
+        run.report({"score": 1})
+    run.end(status)
+    rows = summarize(tmp_path, config=True)[["run", "status", "config/lr"]].to_numpy().tolist()
+    assert rows == [[f"tensorboard/rank_{rank}", status, 2] for rank in (0, 1)]
+
+
+def test_other_writers_have_what_ray_or_the_hparams_row_says(tmp_path):
+    for name in ("trial", "row", "nothing"):
+        with SummaryWriter(tmp_path / name) as writer:
+            writer.add_scalar("a", 1)
+            if name == "row":
+                writer.add_hparams({"lr": 1}, {}, run_name=".")
+    (tmp_path / "trial/params.json").write_text("{}")
+    trial = json.dumps({"relative_logdir": "trial", "status": "ERROR"})
+    (tmp_path / "experiment_state-1.json").write_text(json.dumps({"trial_data": [[trial, "{}"]]}))
+    assert list(summarize(tmp_path)["status"]) == ["unknown", "finished", "failed"]
+    assert statuses(DATA / "0.1.0") == {"unknown"}
