@@ -17,6 +17,7 @@ PADDING = 160
 _SMALL = 256  # numpy finds the records whose length fits in one byte
 _FRAME = HEADER_SIZE + FOOTER_SIZE
 _ONES = 0xFFFFFFFF
+_HEADER = np.dtype([("length", "<u8"), ("checksum", "<u4")])
 
 
 class Block(NamedTuple):
@@ -92,13 +93,14 @@ class Framer:
 
 def _small_records(data: bytes, size: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Find all that looks like one: a byte of length, seven zeros, and the checksum of those."""
-    raw = np.frombuffer(data, np.uint8)
-    zero = raw == 0
-    two = zero[:-1] & zero[1:]
-    four = two[:-2] & two[2:]
-    found = np.flatnonzero((four[1:-3] & four[4:]) > zero[:-7])
-    lengths = raw[found].astype(np.intp)
-    real = anywhere(data, "<u4")[found + 8] == _tables()[0][lengths]
+    words = np.frombuffer(data, "<u4", len(data) // 4)
+    zero = words == 0  # seven zeros cover an aligned word, and the length is in the one before
+    at = np.flatnonzero(zero[1:] > zero[:-1])
+    before = words[at]
+    found = 4 * at + ((before > 0xFF).view(np.uint8) + (before > 0xFFFF) + (before > 0xFFFFFF))
+    headers = anywhere(data, "V12")[found].view(_HEADER)
+    lengths = headers["length"].astype(np.uint8).astype(np.intp)
+    real = (headers["length"] < _SMALL) & (headers["checksum"] == _tables()[0][lengths])
     real &= found + lengths + _FRAME <= size
     return found[real], lengths[real]
 

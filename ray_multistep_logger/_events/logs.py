@@ -15,6 +15,9 @@ from .. import _limits
 ROW = np.dtype([("step", "<i8"), ("value", "<f8"), ("time", "<f8"), ("place", "<i8")])
 """A point. Its place is the number of events before it in its folder."""
 
+_SHORT = 1 << 15  # bytes
+_NO_OFFSETS, _NO_BOUNDS = array("q"), array("q", [0])  # shared by the many logs that stay small
+
 
 class Spill:
     """Keeps memory flat: once logs hold too much, they move their points to one file."""
@@ -53,10 +56,12 @@ class Spill:
 class Log:
     """One key of one folder, superseded points included. With no `spill`, all stay in memory."""
 
+    __slots__ = ("_bounds", "_offsets", "_spill", "_tail")
+
     def __init__(self, spill: Spill | None) -> None:
         self._spill = spill
-        self._offsets = array("q")  # in the spill, of each part that has moved there
-        self._bounds = array("q", [0])  # of those parts, in bytes from the log's start
+        self._offsets = _NO_OFFSETS  # in the spill, of each part that has moved there
+        self._bounds = _NO_BOUNDS  # of those parts, in bytes from the log's start
         self._tail = bytearray()
 
     def __len__(self) -> int:
@@ -71,6 +76,8 @@ class Log:
             self._spill.count(self, len(rows))
 
     def move_out(self, spill: Spill) -> None:
+        if not self._offsets:
+            self._offsets, self._bounds = _NO_OFFSETS[:], _NO_BOUNDS[:]
         self._offsets.append(spill.put(self._tail))
         self._bounds.append(self._bounds[-1] + len(self._tail))
         self._tail = bytearray()
@@ -84,8 +91,9 @@ class Log:
             size = min(end, bounds[index + 1]) - at
             parts.append(self._spill.get(self._offsets[index] + at - bounds[index], size))
             at += size
-        if at < end:
-            parts.append(memoryview(self._tail)[at - bounds[-1] : end - bounds[-1]])
+        if at < end:  # thousands of views would set the garbage collector off
+            tail = memoryview(self._tail) if end - at > _SHORT else self._tail
+            parts.append(tail[at - bounds[-1] : end - bounds[-1]])
         return parts
 
     def read(self, start: int, stop: int) -> NDArray[Any]:

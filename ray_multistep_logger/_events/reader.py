@@ -44,6 +44,9 @@ class Reading:
     def __init__(
         self, wanted: Callable[[str], bool], spill: Spill | None = None, *, items: bool = False
     ) -> None:
+        # Once glibc has freed so large a block, it keeps the memory of our temporary arrays
+        # between blocks. Without this, a process's first read takes twice as long.
+        np.empty(8 * _limits.READ_BLOCK, np.uint8)
         self.wanted = wanted
         self.spill = spill
         self.items = items
@@ -60,6 +63,7 @@ class FolderReader:
         self.items: dict[str, list[StoredItem]] = {}  # the wanted ones that no later one supersedes
         self.notes: list[tuple[int, dict[str, Any]]] = []  # ours, each with its place
         self.row: dict[str, bytes] = {}  # the first start and end of an HParams row, by tag
+        self.began = np.inf  # the time of the earliest scalar
         self.redrawn = False  # then some points may be copies of earlier ones
         self.files: dict[str, Framer] = {}
         self._reading = reading
@@ -156,6 +160,7 @@ class FolderReader:
     def _add(self, codes: Any, rows: Any) -> None:
         if not len(codes):
             return
+        self.began = min(self.began, float(rows["time"].min()))
         if codes.min() < (highest := codes.max()):
             order = codes.astype(np.min_scalar_type(highest)).argsort(kind="stable")
             codes, rows = codes[order], rows.view("V32")[order].view(ROW)

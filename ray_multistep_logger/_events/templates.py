@@ -70,26 +70,24 @@ class Templates:
         words = _rows(data, at, int(sizes.max(where=known, initial=0)) // 8 + 1)
         known &= words[0].astype(np.uint8) == 0x2A
 
-        hashes = _hashes(words)
+        hashes = _hashes(words[:, :1] if known[0] and _have_one_tag(words) else words)
         table = self._table
         places = table["hash"].searchsorted(hashes)
-        if len(new := np.flatnonzero(known & (table["hash"][places] != hashes))):
+        if len(new := np.flatnonzero(known[: len(hashes)] & (table["hash"][places] != hashes))):
             new = new[np.unique(hashes[new], return_index=True)[1]]
             table = self._learn([(hashes[i], data[at[i] : at[i] + sizes[i]]) for i in new])
             places = table["hash"].searchsorted(hashes)
-        own = table[places[:1] if places.min() == places.max() else slice(None)]
-        own_places = places[:1] * 0 if len(own) == 1 else places
 
-        known &= own["size"][own_places] == sizes
+        known &= table["size"][places] == sizes
         for index, word in enumerate(words):
-            fixed, expected = own["fixed"][:, index], own["words"][:, index]
-            known &= word & fixed[own_places] == expected[own_places]
-        at = np.where(known, at + own["value_at"][own_places], 0)
+            fixed, expected = table["fixed"][:, index], table["words"][:, index]
+            known &= word & fixed[places] == expected[places]
+        at = np.where(known, at + table["value_at"][places], 0)
         with np.errstate(invalid="ignore"):  # a signalling NaN
             values = anywhere(data, "<f4")[at].astype(np.float64)
-        if own["is_double"].any():
-            values = np.where(own["is_double"][own_places], anywhere(data, "<f8")[at], values)
-        return Scalars(np.where(known, own["code"][own_places], -1), steps, values, times)
+        if table["is_double"].any():
+            values = np.where(table["is_double"][places], anywhere(data, "<f8")[at], values)
+        return Scalars(np.where(known, table["code"][places], -1), steps, values, times)
 
     def _learn(self, examples: list[tuple[int, bytes]]) -> NDArray[Any]:
         rows = np.array([(hashed, *self._template(rest)) for hashed, rest in examples], _TEMPLATE)
@@ -126,6 +124,12 @@ def _to_words(data: bytes) -> NDArray[np.uint64]:
 def _rows(data: bytes, at: NDArray[np.intp], count: int) -> NDArray[np.uint64]:
     """Give the first word from each offset, then the second, and so on."""
     return anywhere(data, f"V{8 * count}")[at].view("<u8").reshape(-1, count).T.copy()
+
+
+def _have_one_tag(words: NDArray[np.uint64]) -> bool:
+    end = (int(words[0, 0]) >> 40 & 0xFF) + _TAG_AT
+    pairs = zip(words, _FIRST_BYTES[:, end], strict=False)
+    return not any(((word ^ word[0]) & mask).any() for word, mask in pairs if mask)
 
 
 def _hashes(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -1,12 +1,14 @@
 """Event files as a DataFrame."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .. import _limits
 from .._events.logs import ROW
 from .._events.reader import Reading
 from .._folders import below, join
@@ -72,7 +74,7 @@ class _Part(NamedTuple):
     run: int
     key: str
     logged_by: str
-    rows: NDArray[Any]
+    rows: Any  # their bytes
 
 
 def to_frame(
@@ -92,11 +94,8 @@ def to_frame(
         if (parts := _parts(index, key, run.pieces))
     ]
     parts = [part for curve in curves for part in curve]
-    steps, values, times = (
-        np.concatenate([np.empty(0, ROW[field]), *(part.rows[field] for part in parts)])
-        for field in ("step", "value", "time")
-    )
-    counts = np.array([len(part.rows) for part in parts], np.intp)
+    counts = np.array([len(part.rows) for part in parts], np.intp) // ROW.itemsize
+    steps, values, times = _to_columns([part.rows for part in parts], counts)
     first_parts = np.cumsum([0, *map(len, curves)])
     bounds = np.append(0, counts.cumsum())[first_parts]
 
@@ -117,9 +116,7 @@ def to_frame(
         counts = counts - np.add.reduceat(dropped, counts.cumsum() - counts, dtype=np.intp)
         steps, values, times, hidden = (one[~dropped] for one in (steps, values, times, hidden))
 
-    def texts(of_parts: list[str]) -> Any:
-        return pd.Index(of_parts, dtype=str).repeat(counts)
-
+    texts = partial(_repeat, counts=counts)
     columns = {
         "run": texts([runs[part.run].name for part in parts]),
         "key": texts([part.key for part in parts]),
@@ -164,6 +161,23 @@ def with_configs(
     return pd.concat([frame, table.take(rows).reset_index(drop=True).add_prefix("config/")], axis=1)
 
 
+def _to_columns(parts: list[Any], counts: NDArray[np.intp]) -> list[NDArray[Any]]:
+    """Short parts are joined first, since numpy has a cost for each."""
+    is_short = counts.sum() < 1000 * len(parts) or not parts
+    rows = [np.frombuffer(data, ROW) for data in ([b"".join(parts)] if is_short else parts)]
+    return [np.concatenate([one[field] for one in rows]) for field in ("step", "value", "time")]
+
+
+def _repeat(texts: list[str], counts: NDArray[np.intp]) -> Any:
+    """Where pandas keeps text in Arrow, a long curve's rows share one short array."""
+    if counts.sum() <= (size := _limits.READ_ROWS) * len(texts):
+        return pd.Index(texts, dtype=str).repeat(counts)
+    short = {text: pd.Index([text], dtype=str).repeat(size) for text in set(texts)}
+    pairs = zip(texts, counts, strict=True)
+    first, *rest = (short[text][: n - at] for text, n in pairs for at in range(0, n, size))
+    return first.append(rest)
+
+
 def _with_lineage(stored: StoredRuns) -> list[_Run]:
     family, order = Family(stored, reach_out=True), {name: i for i, name in enumerate(stored.runs)}
     runs = [
@@ -180,7 +194,7 @@ def _with_lineage(stored: StoredRuns) -> list[_Run]:
 
 def _parts(run: int, key: str, pieces: list[Piece]) -> list[_Part]:
     return [
-        _Part(run, key, piece.logged_by, np.frombuffer(data, ROW))
+        _Part(run, key, piece.logged_by, data)
         for piece in pieces
         if (span := piece.span(key))
         for data in span.log.parts(span.start, span.start + span.size())

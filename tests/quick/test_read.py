@@ -60,7 +60,10 @@ def test_every_point_with_no_sampling(tmp_path):
     assert list(frame) == ["run", "key", "step", "value", "wall_time"]
     assert rows(frame[:3]) == [(".", "a", 1, 1), ("x/y", "a", 5, 0), ("x/y", "b", 0, 0)]
     assert np.array_equal(frame[2:][["step", "value"]].T, [np.arange(200_000)] * 2)
-    assert frame["wall_time"][0] == readers.events(tmp_path)[1].wall_time
+    assert (
+        frame["wall_time"][0]
+        == next(e for e in readers.events(tmp_path) if e.summary.value).wall_time
+    )
     assert rows(read_scalars(tmp_path.as_uri(), keys="a")) == rows(frame[:2])
     assert rows(read_scalars(readers.event_files(tmp_path)[0])) == rows(frame[:1])
     nothing = read_scalars(tmp_path, keys=["missing"])
@@ -246,3 +249,13 @@ def test_tensors_of_every_numeric_type(tmp_path, as_bytes):
             expected[name] = 2 if field == "half_val" else number
     writer.close()
     assert dict(read_scalars(tmp_path)[["key", "value"]].to_numpy()) == expected
+
+
+def test_long_curves_have_their_names_in_every_row(tmp_path, limits):
+    limits(READ_ROWS=4)
+    for run, points in ("a", 9), ("b", 8):
+        with log_to(tmp_path / run):
+            log_series(f"of {run}", range(points))
+    frame = read_scalars(tmp_path)
+    assert frame[["run", "key"]].to_numpy().tolist() == [["a", "of a"]] * 9 + [["b", "of b"]] * 8
+    assert list(frame.index) == list(range(17))
