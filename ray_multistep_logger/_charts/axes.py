@@ -10,9 +10,7 @@ from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk, spaced
 _DASHES = ("-", (0, (4, 1.5)), "-.", (0, (1, 1)), (0, (7, 1, 1, 1, 1, 1)), (0, (10, 2)))
 
 
-def draw_chart(
-    axes: Any, traces: dict[int, Trace], view: View, *, raw: bool, ignore_outliers: bool
-) -> dict[int, Any]:
+def draw_chart(axes: Any, traces: dict[int, Trace], view: View, *, raw: bool) -> dict[int, Any]:
     """Give each trace's main line."""
     axes.set_xlabel("minutes" if view.by_time else "step")
     if view.log_scale:
@@ -20,7 +18,7 @@ def draw_chart(
     axes.grid(alpha=0.25)
     if axes.get_xscale() == "linear":
         axes.locator_params(axis="x", nbins=6, integer=not view.by_time)
-    limits = bulk(list(traces.values()), view.log_scale) if ignore_outliers else None
+    limits = bulk(list(traces.values()), view)
     if limits:
         axes.set_ylim(limits)
     lines = {}
@@ -81,12 +79,7 @@ def _draw_marks(
         zorder=3,
         **on_curve,
     )
-    for y, shape, beyond in (
-        [
-            (0, "v", (trace.low if raw else trace.y) < limits[0]),
-            (1, "^", (trace.high if raw else trace.y) > limits[1]),
-        ]
-        if limits
-        else []
-    ):
-        draw("beyond", spaced(trace.x[beyond], trace.x, 30), y, shape, markersize=4)
+    if limits:
+        low, high = (trace.low, trace.high) if raw else (trace.y, trace.y)
+        for y, shape, beyond in (0, "v", low < limits[0]), (1, "^", high > limits[1]):
+            draw("beyond", spaced(trace.x[beyond], trace.x, 30), y, shape, markersize=4)

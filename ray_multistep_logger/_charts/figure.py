@@ -72,11 +72,11 @@ def plot_scalars(
         raise TypeError(f"ax must be one matplotlib Axes, got {describe(ax)}")
     patterns = to_patterns(keys)
     names = [name.removeprefix("config/") for name in to_names(group_by or [], "group_by")]
-    view = View(x == "time", float(smoothing), bool(log_scale))
+    view = View(x == "time", float(smoothing), bool(log_scale), fit_below=bool(ignore_outliers))
     charts = to_charts(_frame(path, patterns, lineage, names), patterns, view, names, band)
     if ax and len(charts.traces) > 1:
         raise ValueError(f"ax takes one key, and there are {some_of(list(charts.traces))}")
-    return draw_figure(charts, view, bool(names), ax=ax, raw=raw, ignore_outliers=ignore_outliers)
+    return draw_figure(charts, view, bool(names), ax=ax, raw=raw)
 
 
 def require_matplotlib() -> None:
@@ -89,7 +89,7 @@ def require_matplotlib() -> None:
 
 
 def draw_figure(
-    charts: Charts, view: View, grouped: bool, *, ax: Any = None, **options: bool
+    charts: Charts, view: View, grouped: bool, *, ax: Any = None, raw: bool = True
 ) -> "Figure":
     from matplotlib.figure import Figure
 
@@ -103,7 +103,7 @@ def draw_figure(
     for index, (key, traces) in enumerate(charts.traces.items(), 1):
         axes = ax or figure.add_subplot(rows, columns, index)
         axes.set_title(shorten(key, 60), parse_math=False)
-        for number, line in draw_chart(axes, traces, view, **options).items():
+        for number, line in draw_chart(axes, traces, view, raw=raw).items():
             handles.setdefault(number, line)
             line.set_label(labels[number])
     if is_named:

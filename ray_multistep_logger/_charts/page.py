@@ -15,7 +15,8 @@ h2 {{ font-size: 1.1em; margin: 1.5em 0 0; overflow-wrap: anywhere; white-space:
 div.chart {{ height: 420px }}
 </style>
 <p>A band reaches from a curve's lowest to its highest value. A cross marks a value that is not
-finite, a triangle a restart, and a diamond an alert. Hover over them, and drag to zoom.</p>
+finite, a triangle a restart, and a diamond an alert. Hover over them, drag to zoom, and
+double-click to see all values.</p>
 {sections}
 <script>{plotly}</script>
 <script>
@@ -36,11 +37,8 @@ def require_plotly() -> str:
     return script.read_text("utf-8")
 
 
-def to_page(charts: Charts, view: View, *, ignore_outliers: bool) -> str:
-    figures = [
-        to_plotly(traces, charts.labels, view, ignore_outliers=ignore_outliers)
-        for traces in charts.traces.values()
-    ]
+def to_page(charts: Charts, view: View) -> str:
+    figures = [to_plotly(traces, charts.labels, view) for traces in charts.traces.values()]
     return _PAGE.format(
         sections="\n".join(
             f'<h2>{html.escape(key)}</h2><div class="chart"></div>' for key in charts.traces

@@ -23,9 +23,7 @@ def find_plotly() -> Path | None:
     return Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
 
 
-def to_plotly(
-    traces: dict[int, Trace], labels: Any, view: View, *, ignore_outliers: bool = False
-) -> dict[str, Any]:
+def to_plotly(traces: dict[int, Trace], labels: Any, view: View) -> dict[str, Any]:
     """`labels` has the name of each trace, by its number."""
     bands: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
@@ -43,7 +41,7 @@ def to_plotly(
         lines.append(shared | _line(trace, colour, _DASHES[dash], view))
         lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
     y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
-    if ignore_outliers and (limits := bulk(list(traces.values()), view.log_scale)):
+    if limits := bulk(list(traces.values()), view):
         y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
     layout = {
         "xaxis": {"title": {"text": "minutes" if view.by_time else "step"}, "zeroline": False},

@@ -21,6 +21,7 @@ class View(NamedTuple):
     columns: int = _limits.PLOT_COLUMNS
     start: float = -np.inf  # the range of x
     stop: float = np.inf
+    fit_below: float = 0.0  # y is fitted to most values, if those would fill less than this share
 
 
 class Line(NamedTuple):
@@ -133,24 +134,28 @@ def combine(members: list[Trace], band: str | None, view: View) -> Trace:
     return Trace(x, mean, mean, broken(low), broken(high), points, marks, True, edges)
 
 
-def bulk(traces: list[Trace], log_scale: bool) -> tuple[float, float] | None:
+def bulk(traces: list[Trace], view: View) -> tuple[float, float] | None:
     """Give a range of y that has most values of most runs, however far the others have gone."""
-    extents = []
-    for trace in traces:
-        values = np.log10(trace.y[trace.y > 0]) if log_scale else trace.y[np.isfinite(trace.y)]
-        if len(values):
+    extents, ends = [], []
+    for trace in traces if view.fit_below else ():
+        y = trace.y
+        if len(values := np.log10(y[y > 0]) if view.log_scale else y[np.isfinite(y)]):
             distances = np.abs(values - _middle(values))
-            near = values[distances <= 100 * (_middle(distances) or np.inf)]
+            early = distances[len(values) // 50]  # where a curve has come from is no outlier
+            near = values[distances <= max(100 * (_middle(distances) or np.inf), early)]
             extents.append(np.quantile(near, [0.005, 0.995], method="nearest"))
+            ends += [values.min(), values.max()]
     if not extents:
         return None
     lows, highs = np.transpose(extents)
     low, high = sorted(extents, key=lambda pair: np.abs(pair).max())[(len(extents) - 1) // 2]
     reach = 4 * max(high - low, _middle(np.abs(highs - high)), _middle(np.abs(lows - low)))
     low, high = lows[lows >= low - reach].min(), highs[highs <= high + reach].max()
+    if view.fit_below < 1 and high - low >= view.fit_below * (max(ends) - min(ends)):
+        return None
     margin = 0.08 * ((high - low) or abs(high) or 1)
     low, high = low - margin, high + margin
-    return (10**low, 10**high) if log_scale else (low, high)
+    return (10**low, 10**high) if view.log_scale else (low, high)
 
 
 def spaced(places: NDArray[Any], x: NDArray[Any], most: int = _limits.MARKS) -> NDArray[Any]:

@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import pickle
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,10 +15,13 @@ import ray.train
 from ray import tune
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from command import multistep
 from helpers import checkpoint_at, first_time, line, step_in, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
+    SummaryWriter,
+    export,
     log,
     log_dict,
     log_histogram,
@@ -300,3 +305,29 @@ def test_a_missing_library_names_the_extra(monkeypatch, kind, extra):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(ImportError, match=f"the `{extra}` extra"):
         kind()
+
+
+def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(database, tmp_path):
+    with log_to(tmp_path / "live", trackers=[MLflowTracker(database, "export")]):
+        log_series("a@1", range(5), range(5))
+        log_image("image", np.zeros((2, 2)), 0)
+    for name in ("live", "stored"):
+        with SummaryWriter(tmp_path / name) as writer:
+            writer.add_scalar("a@1", 5, 5)
+            writer.add_text("note", "hello", 5)
+    variables = {"MLFLOW_TRACKING_URI": database, "MLFLOW_EXPERIMENT_NAME": "export"}
+    said = multistep("export", tmp_path, "--to", "mlflow", env=os.environ | variables)
+    assert said == "Sent 4 new points of 2 runs to mlflow.\n"
+    shutil.rmtree(tmp_path / "live/multistep_sent")  # release 0.2 left no such record
+    export(tmp_path, MLflowTracker(database, "export"))
+
+    client, runs = mlflow_runs(database, "export")
+    live, stored = sorted(runs, key=lambda run: run.info.run_name)
+    assert [list(run.curves.values()) for run in (live, stored)] == [[line(range(6))], [[(5, 5)]]]
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    assert (
+        sum(f.path.endswith(".png") for f in client.list_artifacts(live.info.run_id, "images")) == 1
+    )
+    assert [file.path for file in client.list_artifacts(stored.info.run_id, "text")] == [
+        "text/note"
+    ]

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import threading
 
 import pytest
 
+from command import multistep
 from helpers import line, our_warnings, start_script, wait_for
+from ray_multistep_logger import log_series, log_text, log_to
 from ray_multistep_logger.integrations.wandb import _to_rows
 from wandb_server import API_KEY, WandbServer
 
@@ -144,3 +147,21 @@ def test_rows_are_as_few_as_the_densest_keys_points():
         2,
         2,
     ]
+
+
+def test_an_export_adds_only_what_is_new_even_if_its_record_is_lost(tmp_path):
+    def export():
+        return multistep("export", "run", "--to", "wandb", cwd=tmp_path, env=os.environ | ours)
+
+    with WandbServer() as server:
+        ours = {"WANDB_MODE": "online", "WANDB_BASE_URL": server.url, "WANDB_API_KEY": API_KEY}
+        for steps in (range(3), range(3, 5), range(5, 6)):
+            with log_to(tmp_path / "run"):
+                log_series("a.b", steps, steps)
+                log_text("note", "text", steps[0])
+            assert f"Sent {len(steps) + 1} new points" in export()
+            if steps[0]:  # as if the process had been killed before W&B's client had finished
+                shutil.rmtree(tmp_path / "run/multistep_sent")
+        rows = server.rows()
+    assert [(row["step/a.b"], row["a.b"]) for row in rows if "a.b" in row] == line(range(6))
+    assert [row["step/note"] for row in rows if "note" in row] == [0, 3, 5]

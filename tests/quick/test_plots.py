@@ -270,3 +270,9 @@ def test_an_alert_is_marked_on_its_own_curve_and_on_the_others(tmp_path, warned)
     accuracy, loss = plot_scalars(tmp_path).axes
     assert (marks(loss, "alert"), marks(accuracy, "alert")) == ([7], [106])
     assert "alert" in warned()[-1]
+
+
+def test_the_start_of_a_curve_that_converges_early_is_no_outlier():
+    noise = np.random.default_rng(0).normal(0, 1e-3, 40)
+    frame = frame_of({0: 1 + noise + 20 * 0.3 ** np.arange(40), 1: np.geomspace(20, 1e18, 40)})
+    assert 21 < plot_scalars(frame, ignore_outliers=True).axes[0].get_ylim()[1] < 200

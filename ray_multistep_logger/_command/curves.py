@@ -1,0 +1,50 @@
+"""Curves in a terminal."""
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+from uniplot import plot_to_string
+
+from .. import _limits
+from .._charts.legends import shorten
+from .._charts.stored import StoredTraces
+from .._charts.traces import View, bulk
+from .._reading.run import StoredRun
+from .text import printable
+
+HEIGHT = 12  # lines, with the title, the frame and the x axis
+_COLOURS = ("blue", "magenta", "green", "yellow")
+_LABELS = 14  # characters beside the frame
+
+
+def draw_curves(
+    name: str, curves: list[tuple[str, StoredRun, str]], traces: StoredTraces, console: Console
+) -> Text:
+    """Draw the first few. With no colours to tell them apart, draw only the first."""
+    width = max(20, console.width - _LABELS)
+    shown = curves[: len(_COLOURS) if console.color_system and not console.no_color else 1]
+    drawn = [t for _, run, key in shown if (t := traces.trace(run, key, View(columns=2 * width)))]
+    title = Text(
+        f"\n{shorten(printable(name), width // 2)}:", "bold", no_wrap=True, overflow="ellipsis"
+    )
+    for (label, _, _), colour in zip(shown, _COLOURS, strict=False):
+        title.append(f" {label}", f"not bold {colour}")
+    if not any(np.isfinite(trace.y).any() for trace in drawn):
+        return title.append(" has no finite value", "not bold")
+    limits = bulk(drawn, View(fit_below=_limits.FLAT_SHARE)) if len(drawn) > 1 else None
+    options = {"y_min": limits[0], "y_max": limits[1]} if limits else {}
+    # A line through each column's lowest and highest value hides no spike.
+    picture = plot_to_string(
+        xs=[trace.x.repeat(2) for trace in drawn],
+        ys=[np.column_stack([trace.low, trace.high]).ravel() for trace in drawn],
+        color=list(_COLOURS),
+        lines=True,
+        width=width,
+        height=HEIGHT - 4,
+        x_gridlines=[],
+        y_gridlines=[],
+        line_length_hard_cap=console.width,
+        character_set="ascii" if console.options.ascii_only else "block",
+        **options,
+    )
+    return Text("\n", no_wrap=True).join([title, Text.from_ansi(picture)])

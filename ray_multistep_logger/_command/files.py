@@ -1,0 +1,106 @@
+"""`multistep plot` and `multistep export`."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .. import _limits
+from .._events.logs import Spill
+from .._events.reader import Reading
+from .._reading.keys import (
+    check_fits_a_figure,
+    choose_keys,
+    describe_missing,
+    keys_to_show,
+    wanted_by,
+)
+from .._reading.runs import StoredRuns
+from .._reading.sources import describe_no_files
+from .progress import read, tracking
+from .text import count, printable
+
+
+def plot(paths: Sequence[str], patterns: list[str] | None, output: str) -> None:
+    from .._charts.figure import draw_figure, require_matplotlib
+    from .._charts.frames import to_charts
+    from .._charts.page import require_plotly, to_page
+    from .._charts.traces import View
+    from .._reading.scalars import to_frame
+
+    kind = _kind(output, ("png", "pdf", "svg", "html"), "-o takes a .png, .pdf, .svg or .html file")
+    require_plotly() if kind == "html" else require_matplotlib()
+    view = View(fit_below=_limits.FLAT_SHARE)
+    with _replacing(output) as file:
+        stored = _read(paths, patterns, Reading(wanted_by(patterns)))
+        check_fits_a_figure(keys := keys_to_show(stored.keys(), patterns), "--keys")
+        charts = to_charts(to_frame(stored, keys, False, False, False), patterns, view, [], None)
+        if kind == "html":
+            file.write_text(to_page(charts, view), "utf-8", "backslashreplace")
+        else:
+            figure = draw_figure(charts, view, False)
+            figure.savefig(file, format=kind, dpi=150)
+    print(f"Wrote {count(len(keys), 'chart')} to {printable(output)}.")
+
+
+def export(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
+    if to.lower() in ("mlflow", "wandb"):
+        return _to_tracker(paths, patterns, to.lower())
+    from .tables import write_table
+
+    kind = _kind(to, ("csv", "parquet"), "--to takes mlflow, wandb, FILE.csv or FILE.parquet")
+    with _replacing(to) as file:
+        stored = _read(paths, patterns, Reading(wanted_by(patterns), Spill()))
+        with tracking("Writing") as track:
+            points = write_table(stored, choose_keys(stored.keys(), patterns), file, kind, track)
+    return print(f"Wrote {count(points, 'point')} to {printable(to)}.")
+
+
+def _to_tracker(paths: Sequence[str], patterns: list[str] | None, name: str) -> None:
+    from .._reading.export import all_keys, export_runs
+    from ..integrations.mlflow import MLflowTracker
+    from ..integrations.wandb import WandbTracker
+
+    tracker = MLflowTracker() if name == "mlflow" else WandbTracker()
+    stored = _read(paths, patterns, Reading(wanted_by(patterns), Spill(), items=True), all_keys)
+    try:
+        with tracking("Sending") as track:
+            points = export_runs(stored, [tracker], patterns, track)
+    except Exception as error:
+        cause = re.sub(r"\s+", " ", tracker._describe(error))
+        raise OSError(f"the export stopped. Run it again to send the rest. {cause}") from error
+    print(f"Sent {count(points, 'new point')} of {count(len(stored.owners()), 'run')} to {name}.")
+
+
+def _read(
+    paths: Sequence[str],
+    patterns: list[str] | None,
+    reading: Reading,
+    keys_of: Callable[[StoredRuns], Collection[str]] = StoredRuns.keys,
+) -> StoredRuns:
+    if not (stored := read(paths, reading)).runs:
+        raise ValueError(describe_no_files(paths))
+    if missing := describe_missing(keys_of(stored), patterns):
+        raise ValueError(missing)
+    return stored
+
+
+def _kind(name: str, kinds: Sequence[str], rule: str) -> Any:
+    if (kind := Path(name).suffix[1:].lower()) not in kinds or "://" in name:
+        raise ValueError(f"{rule} on this machine, and not {name!r}")
+    return kind
+
+
+@contextmanager
+def _replacing(name: str) -> Iterator[Path]:
+    """A file of that name is either left as it was, or replaced by a whole one."""
+    if not (file := Path(name).expanduser()).parent.is_dir():
+        raise FileNotFoundError(f"cannot write {name}, because there is no folder {file.parent}")
+    draft = file.with_name(f".multistep_{os.getpid()}{file.suffix}")
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

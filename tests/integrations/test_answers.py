@@ -1,0 +1,98 @@
+"""`show`, `plot` and `export`, on real sweeps, in a real browser, and to real trackers."""
+
+import json
+import math
+
+import pytest
+import ray.train
+from ray import tune
+from ray.tune import schedulers
+
+from browser import chromium, open_page
+from command import multistep
+from ray_multistep_logger import (
+    MultiStepTrainCallback,
+    log,
+    log_series,
+    log_to,
+    summarize,
+)
+from ray_multistep_logger.alerts import NotFinite
+from tuning import run, trainer
+
+
+def shown(path, *args):
+    return json.loads(multistep("show", path, "--json", *args))
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("kind", ["ASHA", "PBT", "Ray's own logger"])
+def test_a_sweep(cluster, tmp_path, kind):
+    class Model(tune.Trainable):
+        def step(self):
+            if self.config["case"] == 0 and self.iteration == 1:
+                raise RuntimeError("on purpose")
+            if kind != "Ray's own logger":
+                log("loss", self.config["case"])
+            return {"score": self.config["case"]}
+
+        def save_checkpoint(self, directory):
+            return {"saved": True}
+
+        def load_checkpoint(self, state):
+            pass
+
+        def reset_config(self, config):
+            return True
+
+    options = {
+        "ASHA": {"scheduler": schedulers.ASHAScheduler(max_t=6, grace_period=2)},
+        "PBT": {
+            "scheduler": schedulers.PopulationBasedTraining(
+                "training_iteration", None, None, 3, hyperparam_mutations={"lr": [1, 2]}
+            )
+        },
+        "Ray's own logger": {"callbacks": []},
+    }[kind]
+    options |= {"metric": "score", "mode": "max", "stop": {"training_iteration": 6}}
+    options |= {"config": {"lr": 1}, "reuse_actors": True, "raise_on_failed_trial": False}
+    run(Model, tmp_path, cases=[0, 1, 2], **options)
+    runs = shown(tmp_path, "--min", "ray/tune/score")
+    assert [one["status"] for one in runs] == ["finished", "finished", "failed"]
+    assert runs[0]["last"]["ray/tune/score"] <= runs[1]["last"]["ray/tune/score"]
+    assert runs[2]["config"]["case"] == 0
+    assert "3 runs: 2 finished, 1 failed" in multistep("show", tmp_path, "--max", "ray/tune/score")
+    assert list(summarize(tmp_path, "ray/tune/score")["status"]) == ["failed", *["finished"] * 2]
+    multistep("plot", tmp_path, "-o", tmp_path / "curves.png")
+
+
+@pytest.mark.release
+def test_a_train_run_with_a_log_dir(cluster, tmp_path):
+    def loop():
+        log("loss", ray.train.get_context().get_world_rank())
+
+    callback = MultiStepTrainCallback(log_dir=tmp_path / "events", reduce={"loss": "max"})
+    trainer(loop, tmp_path, callback).fit()
+    [one] = shown(tmp_path / "run")
+    assert (one["status"], one["last"]) == ("finished", {"loss": 1})
+    assert list(one["sub_runs"]) == ["all_ranks", "rank_0", "rank_1"]
+
+
+def test_the_html_file_draws_everything_with_no_network_and_no_markup(tmp_path):
+    name, key = "<img src=x onerror=alert(1)>&amp;", "</script><b>loss"
+    for steps in (range(6000), range(5000, 9000)):
+        with log_to(tmp_path / "logs" / name, alerts=[NotFinite()]):
+            log_series(key, [math.nan if s == 7000 else s % 7 for s in steps], steps)
+    with log_to(tmp_path / "logs/other"):
+        log(key, 1)
+    multistep("plot", tmp_path / "logs", "-o", file := tmp_path / "curves.html")
+    with chromium() as browser, open_page(browser, offline=True) as page:
+        page.goto(file.as_uri())
+        assert page.locator("h2").all_inner_texts() == [key]
+        page.wait_for_selector(".legendtext")
+        assert page.locator(".legendtext").all_text_contents() == [name, "other"]
+        data = page.evaluate("document.querySelector('.chart').data")
+        marks = {trace["meta"]: trace["x"] for trace in data if "meta" in trace}
+        assert marks == {"not finite": [7000], "restart": [5000], "alert": [7000]}
+        assert page.locator("path.js-fill").count() == 1
+        assert page.requests_made == [file.as_uri()]

@@ -1,0 +1,218 @@
+"""The command `multistep`."""
+
+import csv
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from command import COMMAND, Terminal, multistep
+from helpers import wait_for
+from in_memory import Train
+from ray_multistep_logger import flush, log, log_series, log_to, read_scalars, sub_run
+from ray_multistep_logger.alerts import NotFinite
+
+HOSTILE = "\x1b]0;title\x07[red]<b>x"
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """A hundred trials. The lowest loss is that of one that failed, and one has diverged."""
+    root = tmp_path_factory.mktemp("sweep")
+    for n in range(100):
+        folder = root / f"train_4f2a1_{n:05}_{n}_lr=0.{n}_2026-01-02_03-04-05"
+        with pytest.raises((KeyError, SystemExit)), log_to(folder, alerts=[NotFinite()]):
+            log_series("train/loss", [3, 2, math.nan if n == 41 else 1])
+            log_series("val/loss", [2, abs(n - 40)])
+            for key in ("ray/tune/time_this_iter_s", *(f"layer/{i}/norm" for i in range(9))):
+                log(key, n)
+            raise KeyError if n == 40 else SystemExit
+        config = {"lr": n / 1000, "same": 1, "a_long_name": f"resnet{n}", "seed": n % 3}
+        (folder / "params.json").write_text(json.dumps(config))
+    return root
+
+
+def test_a_hundred_trials_fit_a_terminal_which_is_told_what_is_left_out(sweep):
+    terminal = Terminal("show", sweep, "--min", "val/loss")
+    assert terminal.wait() == 0
+    assert "Reading" in terminal.text()
+    shown = terminal.text().rpartition("100 runs: ")[2]
+    assert shown.startswith("99 finished, 1 failed. Lowest val/loss first.")
+    assert max(map(len, shown.splitlines())) <= 80
+    assert len(shown.splitlines()) <= 40
+    rows = [line.split() for line in shown.splitlines() if line.startswith("4f2a1")]
+    assert [row[0] for row in rows[:3]] == ["4f2a1_00039", "4f2a1_00038", "4f2a1_00042"]
+    assert rows[0][3:5] == ["0.039", "resnet39"]
+    assert f"Left out: {100 - len(rows)} runs" in shown
+    assert "'train/loss' is nan at step 2" in " ".join(shown.split())
+    assert "same" not in shown
+
+
+def test_a_pipe_gets_every_run_as_plain_text_with_the_bad_ones_last(sweep):
+    text = multistep("show", sweep, "--keys", "val/loss", "layer/*", "--min", "val/loss")
+    rows = [line.split() for line in text.splitlines() if line.startswith("4f2a1")]
+    assert [row[:2] for row in rows[98:100]] == [
+        ["4f2a1_00040", "failed"],
+        ["4f2a1_00041", "finished"],
+    ]
+    assert "diverged" in rows[99]
+    assert all(f"layer/{i}/norm:" in text for i in range(9))
+    assert "\x1b" not in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_json_has_no_nan_and_rays_timings_only_if_asked(sweep):
+    def runs(*args):
+        return json.loads(multistep("show", sweep, "--json", *args), parse_constant=pytest.fail)
+
+    last = runs("--max", "val/loss")[-2]
+    assert (last["last"]["train/loss"], last["diverged"], last["config"]["lr"]) == (
+        None,
+        True,
+        0.041,
+    )
+    assert (last["alerts"][0]["step"], last["alerts"][0]["value"]) == (2, None)
+    assert "ray/tune/time_this_iter_s" not in last["last"]
+    assert runs("--keys", "ray/*")[7]["last"] == {"ray/tune/time_this_iter_s": 7}
+
+
+def test_ranks_are_lines_below_their_mean_and_named_sub_runs_are_columns(network, tmp_path):
+    run = Train(tmp_path)
+    run.start(ranks=2)
+    for value, _ in zip([1, 3], run.each_rank(), strict=True):
+        log("loss", value)
+        with sub_run("val"):
+            log("loss", 10 * value)
+        run.report()
+    run.end()
+    lines = [line.split() for line in multistep("show", tmp_path, "--keys", "*loss").splitlines()]
+    assert [line[-2:] for line in lines if "finished" in line[1:2]] == [["2", "20"]]
+    assert [line for line in lines if line and "rank" in line[0]] == [
+        ["rank_0", "1"],
+        ["rank_0/val", "10"],
+        ["rank_1", "3"],
+        ["rank_1/val", "30"],
+    ]
+
+
+def test_watch_redraws_in_place_until_ctrl_c(tmp_path):
+    terminal = Terminal("show", tmp_path, "--watch", "--min", "loss", lines=24)
+    try:
+        wait_for(lambda: "Waiting, because there is no event file" in terminal.text())
+        with log_to(tmp_path / "run"):
+            log("loss", 1234)
+            flush()
+            wait_for(lambda: "1234" in terminal.text() and "running" in terminal.text())
+        wait_for(lambda: "1 finished" in terminal.text())
+    finally:
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.wait() == 130
+    assert b"\x1b[1A\x1b[2K" in terminal.raw
+    assert "Traceback" not in terminal.text()
+
+
+def test_a_run_whose_driver_was_killed_shows_the_age_of_its_last_point(tmp_path):
+    source = """if True:
+        import os, time, ray_multistep_logger as logger
+        with logger.log_to("run"):
+            logger.SummaryWriter().add_scalar("a", 1, walltime=time.time() - 3 * 3600)
+            logger.flush()
+            os._exit(0)
+    """
+    subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
+    assert multistep("show", tmp_path).splitlines()[2].split() == ["run", "running", "3h", "1"]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("show nowhere", "no such file or folder: nowhere"),
+        ("show empty", "there is no event file in empty"),
+        ("show run --min los", "no run has a scalar named 'los'. Did you mean 'loss'?"),
+        ("show run --min *", "could be any of 'loss', 'ray/tune/score'"),
+        ("show run --min a --max a", "not both"),
+        ("plot run --keys score -o a.png", "Did you mean 'ray/tune/score'?"),
+        ("plot run -o a.docx", "-o takes a .png"),
+        ("plot run -o nowhere/a.png", "there is no folder nowhere"),
+        ("export empty --to a.csv", "there is no event file"),
+        ("export run --to neptune", "--to takes mlflow"),
+    ],
+)
+def test_a_mistake_is_one_line(tmp_path, args, cause):
+    (tmp_path / "empty").mkdir()
+    with log_to(tmp_path / "run"):
+        log("loss", 1)
+        log("ray/tune/score", 1)
+    status = 2 if "both" in cause else 1
+    assert cause in multistep(*args.split(), status=status, cwd=tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["empty", "run"]
+
+
+@pytest.mark.parametrize(
+    ("module", "args", "extra"),
+    [
+        ("matplotlib", "plot . -o a.png", "plot"),
+        ("plotly", "plot . -o a.html", "plot"),
+        ("mlflow", "export . --to mlflow", "mlflow"),
+    ],
+)
+def test_a_missing_extra_is_named(tmp_path, module, args, extra):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert f"`{extra}` extra" in multistep(*args.split(), status=1, env=environment)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"], ["--watch"]])
+def test_a_closed_pipe_is_quiet(sweep, flags):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "show", sweep, *flags], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_show_loads_neither_ray_nor_pandas(sweep):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "show", sweep]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert not {"ray", "pandas", "torch"}.intersection(imported)
+
+
+def test_control_characters_are_shown_escaped(tmp_path):
+    with log_to(tmp_path / HOSTILE[:12], alerts=[NotFinite()]):
+        log_series(HOSTILE, [1, math.nan])
+    terminal = Terminal("show", tmp_path, columns=200)
+    assert terminal.wait() == 0
+    assert b"\x07" not in terminal.raw
+    assert "\\x1b]0;title\\x07[red]<b>x:" in terminal.text()
+    assert "\x07" not in multistep("show", tmp_path / HOSTILE, status=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("svg", b"<?xml")]
+)
+def test_pictures(sweep, tmp_path, kind, start):
+    multistep(
+        "plot", *sorted(sweep.iterdir())[:3], "--keys", "*/loss", "-o", tmp_path / f"a.{kind}"
+    )
+    assert (tmp_path / f"a.{kind}").read_bytes().startswith(start)
+
+
+def test_tables_have_every_point_and_no_formula(tmp_path):
+    with log_to(tmp_path / "logs/=1+1"):
+        log_series("dense", range(300_000))
+        for key in ("@a", "-b", " +c", 'd,"\n'):
+            log(key, -1.5, -2)
+    expected = read_scalars(tmp_path / "logs")
+    for name in ("all.parquet", "all.csv"):
+        assert "300,004 points" in multistep("export", tmp_path / "logs", "--to", tmp_path / name)
+    assert pd.read_parquet(tmp_path / "all.parquet").equals(expected)
+    with (tmp_path / "all.csv").open(newline="") as file:
+        rows = list(csv.reader(file))
+    assert [row[:4] for row in rows[1:5]] == [
+        ["'=1+1", key, "-2", "-1.5"] for key in ("' +c", "'-b", "'@a", 'd,"\n')
+    ]
+    assert [float(row[4]) for row in rows[1:]] == list(expected["wall_time"])
