@@ -1,4 +1,4 @@
-"""Takes the README's pictures, of a real TensorBoard in Chromium."""
+"""Takes the manual's pictures, of real runs, and of a real TensorBoard in Chromium."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from helpers import wait_for
+from helpers import run_script, wait_for
 from offline import stay_on_loopback
 from ray_multistep_logger import log_series, log_to, plot_scalars
 from servers import TensorBoard
@@ -75,9 +75,15 @@ def spike(folder):
     return both
 
 
+def paper(folder):
+    source = (DOCS.parent / "examples/paper_figure.py").read_text()
+    run_script(folder, source.replace('"figure.pdf"', '"figure.png", dpi=110'))
+    return Image.open(f"{folder}/figure.png").copy()
+
+
 if __name__ == "__main__":
     stay_on_loopback()
-    for take in (quickstart, spike):
+    for take in (quickstart, spike, paper):
         if take.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
                 take(folder).save(DOCS / f"{take.__name__}.png", optimize=True)

@@ -139,3 +139,17 @@ def test_the_recipe_for_a_chats_webhook(tmp_path, monkeypatch):
         with log_to(tmp_path / "run", alerts=[NotFinite()], on_alert=names["tell_the_team"]):
             log("<!channel>", math.nan, 3)
     assert posted == [{"text": "run: '&lt;!channel&gt;' is nan at step 3."}]
+
+
+@pytest.mark.release
+def test_paper_figure(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    check = """
+    left, right = plt.gcf().axes
+    labels = [text.get_text() for text in right.get_legend().get_texts()]
+    assert labels == ["lr = 0.002", "lr = 0.008", "lr = 0.03"]
+    assert 10 < left.get_ylim()[1] < 1000 and 10 < right.get_ylim()[1] < 1000
+    assert {"alert", "beyond", "ended"} <= {line.get_gid() for line in left.lines}
+"""
+    run_script(tmp_path, (ROOT / "examples/paper_figure.py").read_text() + check)
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
