@@ -24,6 +24,7 @@ from ray_multistep_logger import (
     read_scalars,
 )
 from ray_multistep_logger._tune.carrier import Carrier
+from ray_multistep_logger._tune.experiment import LIVE_COPIES
 from readers import curves
 from tuning import run
 
@@ -131,7 +132,8 @@ def test_nothing_of_ours_is_left_in_what_ray_keeps(tmp_path, capfd):
                 map(bytes.fromhex, re.findall(r"\b(?:[0-9a-f]{2}){20,}\b", str(content)))
             )
             assert b"a_key_of_ours" not in content, file
-            content = content.replace(b"*tfevents*.multistep", b"")  # Ray's last sync left it out
+            for pattern in LIVE_COPIES:  # plain text, of what Ray's last sync left out
+                content = content.replace(pattern.encode(), b"")
             assert file.name == "tuner.pkl" or b"multistep" not in content, file
     assert "a_key_of_ours" not in "".join(capfd.readouterr())
 
