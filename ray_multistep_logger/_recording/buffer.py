@@ -40,6 +40,7 @@ class SubRunBuffer:
         self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
         self.seen: dict[str, list[str]] = {}  # writers that go by their order, in this attempt
         self.memo: dict[str, Any] = {}  # what adapters remember of a key's earlier calls
+        self.rate_steps: dict[str, int] = {}  # a rate's curve may not show its key's last step
         self._counted: dict[str, int] = {}  # each key's last relative step that was taken
         self._with_own_step: dict[SubRunBuffer, None] = {}  # those below that have set one since
 
@@ -170,13 +171,19 @@ class Buffer:
 
     def state(self) -> dict[str, Any]:
         """Give what a resume needs of each sub-run besides its curves, parents first."""
-        return {
-            name: (one.current.step, dict(one.writers))
-            for name, one in list(self.sub_runs.items())
-            if one.current.step != (one.parent and one.parent.current.step) or one.writers
-        }
+        state = {}
+        for name, one in list(self.sub_runs.items()):
+            windows = list(one.windows.values())
+            one.rate_steps |= {w.key: w.last_step for w in windows if "rate" in w.rule.how}
+            own = one.current.step, dict(one.writers), dict(one.rate_steps)
+            if own != (one.parent and one.parent.current.step, {}, {}):
+                state[name] = own
+        return state
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, (step, writers) in state.items():
-            self.sub_run(name).set_step(step)
-            self.sub_run(name).writers |= writers
+        for name, (step, writers, *more) in state.items():  # release 0.2 had no more
+            one = self.sub_run(name)
+            one.set_step(step)
+            one.writers |= writers
+            one.rate_steps |= dict(*more)
+            one.resumed_steps = one.resumed_steps | one.rate_steps

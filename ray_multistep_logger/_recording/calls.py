@@ -184,8 +184,9 @@ def aggregate(
 
     Args:
         keys: A key, or several. `*` matches any text. An exact key wins, and then the first match.
-        how: "mean", "sum", "min", "max" or "last", or several. The first keeps the key, and the
-            others become `key/max` and so on.
+        how: "mean", "sum", "min", "max", "last" or "rate", or several. The first keeps the key, and
+            the others become `key/max` and so on. A rate is the window's sum, divided by the
+            seconds since the previous window's last point. So the first window has no rate.
         every: A window is the steps with the same `step // every`.
         keep: The key keeps every raw point, and all of `how` are suffixed.
     """

@@ -13,7 +13,7 @@ from .._trouble import Trouble
 from . import checks
 from .track import EXACT_POINT, EXACT_POINTS, Track, pack_many
 
-_OPERATIONS = ("mean", "sum", "min", "max", "last")
+_OPERATIONS = ("mean", "sum", "min", "max", "last", "rate")
 
 
 class Rule(NamedTuple):
@@ -74,6 +74,7 @@ class _Open(NamedTuple):
     total: float
     low: float
     high: float
+    since: float  # the time of the previous window's last point. NaN for an attempt's first
     written: bool  # a checkpoint has closed it, and only more of the same step opens it again
 
 
@@ -99,6 +100,7 @@ class Window(Track):
         by_key = (
             {self.key: self._pack(self.key, raw, raw["value"])} if self.rule.keep and data else {}
         )
+        since_last = EXACT_POINT.unpack(held.last)[0] if held else np.nan
         if held and held.written and raw["step"][0] != EXACT_POINT.unpack(held.last)[1]:
             held = None
 
@@ -118,13 +120,20 @@ class Window(Track):
                 folded.append(operation.reduceat(values, starts))
         total, low, high = folded
         counts[0] += held.values - 1 if held else 0
-        self._open = _Open(lasts[-1].tobytes(), counts[-1], total[-1], low[-1], high[-1], closing)
+        since = np.append(held.since if held else since_last, lasts["time"][:-1])
+        state = counts[-1], total[-1], low[-1], high[-1], since[-1]
+        self._open = _Open(lasts[-1].tobytes(), *state, closing)
 
         last = np.where(np.isnan(low), np.nan, lasts["value"])  # a NaN shows in every point
         results = {"mean": total / counts, "sum": total, "min": low, "max": high, "last": last}
         if closed := len(starts) - (not closing):
             for key, how in zip(self.rule.keys(self.key), self.rule.how, strict=True):
-                by_key[key] = self._pack(key, lasts[:closed], results[how][:closed])
+                at, values = lasts[:closed], results.get(how, total)[:closed]
+                if how == "rate":  # which needs a start, and some time since
+                    known = (seconds := at["time"] - since[:closed]) > 0
+                    at, values = at[known], values[known] / seconds[known]
+                if len(at):
+                    by_key[key] = self._pack(key, at, values)
         return by_key
 
     def _pack(self, key: str, at: Any, values: Any) -> bytes:
