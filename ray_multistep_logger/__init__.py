@@ -20,6 +20,7 @@ from ._recording.calls import (
     log_text,
     set_step,
 )
+from ._recording.timing import timed
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ __all__ = [
     "sub_run",
     "summarize",
     "testing",
+    "timed",
 ]
 
 # Loaded on first use, so that code which only logs imports neither Ray nor tensorboardX.

@@ -1,0 +1,168 @@
+"""`timed`: the seconds spent in a block, a function, or waiting for an iterable's items."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sized
+from threading import get_ident
+from time import perf_counter, time
+from typing import Any, Generic, TypeVar, overload
+
+from . import checks, router
+from .calls import log
+from .router import here
+from .track import NO_STEP
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Timer:
+    """Nearly every one is entered once. `others` are for threads, or calls, that share it."""
+
+    __slots__ = ("key", "others", "start")
+    key: str
+    start: float | None
+    others: dict[int, list[float]]
+
+    def __enter__(self) -> None:
+        now = perf_counter()
+        if self.start is None:  # Python switches threads at calls only, and there is none here
+            self.start = now
+        else:
+            self.others.setdefault(get_ident(), []).append(now)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        start: Any
+        if self.others and (starts := self.others.get(get_ident())):
+            start = starts.pop()
+        else:
+            start, self.start = self.start, None
+        seconds, entered = perf_counter() - start, here()
+        # As `log` does for a growing step. Calling it would add a fifth to an empty block.
+        if (track := entered.tracks.get(self.key)) is not None:
+            if (step := entered.buffer.current.step) is None:
+                step = track.last_step + 1
+            pack = track.pack
+            point = pack(time(), step, seconds)
+            if step > track.last_step:
+                track += point
+                track.last_step = step
+                return
+        log(self.key, seconds)
+
+    def __call__(self, function: F) -> F:
+        key = self.key
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"key {key!r}: {function.__name__} is a generator, so calling it takes no time. "
+                f"To time the wait for each item, loop over timed({key!r}, {function.__name__}())"
+            )
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with timed(key):
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with timed(key):
+                return await function(*args, **kwargs)
+
+        wrapper = call_async if inspect.iscoroutinefunction(function) else call
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+@overload
+def timed(key: str, iterable: None = None) -> Timer: ...
+@overload
+def timed(key: str, iterable: Iterator[T]) -> Iterator[T]: ...
+@overload
+def timed(key: str, iterable: Iterable[T]) -> Iterable[T]: ...
+def timed(key: str, iterable: Any = None) -> Any:
+    """Log the seconds that a block or a function takes, or the wait for each item of `iterable`.
+
+    Use it as `with timed(key):`, as the decorator `@timed(key)`, or as `for batch in timed(key,
+    loader):`. A time is logged even if the code raises. Its step is that of `set_step`, or else the
+    key's last step plus one. If the body of a loop calls `set_step`, the wait for its item gets
+    that step. The iterable keeps its `len`.
+
+    CUDA work is asynchronous. To time it, call `torch.cuda.synchronize()` at the end of the block.
+    """
+    if type(key) is not str or not key:  # `log` checks the rest
+        key = checks.to_key(key)
+    if iterable is None:
+        timer = Timer()  # with no `__init__`, which would be one more call
+        timer.key, timer.start, timer.others = key, None, {}
+        return timer
+    if not (isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")):
+        raise TypeError(
+            f"key {key!r}: timed takes an iterable, got {checks.describe(iterable)}. "
+            "To give a step, call set_step"
+        )
+    if isinstance(iterable, Sized):
+        return _TimedSized(key, iterable)
+    return _items(key, iterable) if isinstance(iterable, Iterator) else _Timed(key, iterable)
+
+
+class _Timed(Generic[T]):
+    """It can be looped over as often as its iterable can."""
+
+    def __init__(self, key: str, iterable: Any) -> None:
+        self._key, self._iterable = key, iterable
+
+    def __iter__(self) -> Iterator[T]:
+        return _items(self._key, self._iterable)
+
+
+class _TimedSized(_Timed[T]):
+    def __len__(self) -> int:
+        return len(self._iterable)
+
+
+def _items(key: str, iterable: Iterable[T]) -> Iterator[T]:
+    """An item may come before its step is set. Then its wait is logged when the loop comes back."""
+    began_in, is_first, is_late = router.scope().recorder, True, False
+    wait, start = None, perf_counter()
+    try:
+        for item in iterable:
+            wait = perf_counter() - start
+            if is_first or (not is_late and here().buffer.current.step is not None):
+                is_late = not _has_new_step(key, is_first)
+            if is_late:
+                yield item
+                log(key, wait)
+                if is_first:
+                    is_late = here().buffer.current.step is not None
+            else:
+                log(key, wait)
+                yield item
+            is_first, start = False, perf_counter()
+    except GeneratorExit:  # the loop has ended early, or its run has
+        if is_late and wait and here().scope.recorder is began_in and began_in.is_open:
+            _log_unless_repeated(key, wait)
+        raise
+    except Exception:
+        _log_unless_repeated(key, perf_counter() - start)
+        raise
+
+
+def _has_new_step(key: str, is_first: bool) -> bool:
+    """Tell whether a step is set that belongs to no earlier item, nor to a resumed checkpoint."""
+    scope = router.scope()
+    if (step := scope.buffer.current.step) is None:
+        return False
+    if is_first and any(
+        step == own[0] for own in scope.recorder.resumed.states.get("", {}).values()
+    ):
+        return False
+    return step > _last_step(key)
+
+
+def _last_step(key: str) -> int:
+    buffer = here().buffer
+    track = buffer.windows.get(key, buffer.tracks.get(key))
+    return NO_STEP if track is None else track.last_step
+
+
+def _log_unless_repeated(key: str, wait: float) -> None:
+    buffer = here().buffer
+    if key in buffer.windows or buffer.current.step != _last_step(key):
+        log(key, wait)
