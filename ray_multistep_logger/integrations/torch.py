@@ -1,0 +1,52 @@
+"""Lets `log` be part of a graph that `torch.compile` builds."""
+
+import functools
+from typing import Any
+
+from .._recording.calls import log
+from ._extras import needs_extra
+
+with needs_extra("torch"):
+    import torch
+
+__all__ = ["allow_log_in_compile"]
+
+
+@functools.cache
+def allow_log_in_compile() -> None:
+    """From now on, `log` in this process works inside `torch.compile(fullgraph=True)`.
+
+    Call it in the training function, before the first call of the compiled code. Calling it again
+    changes nothing. It raises `RuntimeError` if the installed torch is too old.
+    """
+    try:
+        from torch._library.effects import EffectType
+
+        substitute, _ = (
+            torch.compiler.substitute_in_graph,
+            torch.library.CustomOpDef.register_effect,
+        )
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f"torch {torch.__version__} cannot keep a call of log in a compiled graph, as torch "
+            f"2.13 can ({error}). Upgrade torch, or return the value and log it outside."
+        ) from error
+
+    schema = "(str key, Tensor value, SymInt? step, Tensor? step_tensor) -> ()"
+    operator = torch.library.custom_op("multistep::log", _log, mutates_args=(), schema=schema)
+    operator.register_fake(lambda *arguments: None)
+    operator.register_effect(EffectType.ORDERED)  # or the compiler drops a call that gives nothing
+    substitute(log)(_log_in_graph)
+
+
+def _log(key: str, value: Any, step: int | None, step_tensor: Any) -> None:
+    log(key, value, step if step_tensor is None else step_tensor)
+
+
+def _log_in_graph(key: str, value: Any, step: Any = None) -> None:
+    if not isinstance(value, torch.Tensor):
+        value = torch.ones((), dtype=torch.float64) * value
+    if step is None or isinstance(step, int):
+        torch.ops.multistep.log(key, value.detach(), step, None)
+    else:
+        torch.ops.multistep.log(key, value.detach(), None, torch.as_tensor(step).detach())
