@@ -1,8 +1,8 @@
 PYTHON ?= python3
-EXTRAS = media,plot,mlflow,wandb,lightning,transformers,sb3,rllib
+EXTRAS = media,plot,system,mlflow,wandb,lightning,transformers,sb3,rllib
 # The lowest versions that pyproject.toml declares, in the lines that a sed script prints.
 lowest = $(shell sed -n '$(1)' pyproject.toml | grep -o '"[^"]*"' | tr '>' '=')
-OLDEST = $(call lowest,/^dependencies/$(COMMA)/^]/p; /^plot =/p)
+OLDEST = $(call lowest,/^dependencies/$(COMMA)/^]/p; /^plot =/p; /^system =/p)
 OLDEST_TRACKERS = $(subst -skinny,,$(call lowest,/^mlflow =/p; /^wandb =/p))
 COMMA = ,
 

@@ -20,6 +20,8 @@ GROUPS = {
     "tasks": ("wiring", "task_rows"),
     "trackers": ("wiring", "tracker_rows"),
     "alerts": ("alerting", "alert_rows"),
+    "timing": ("overheads", "timing_rows"),
+    "system": ("overheads", "system_rows"),
     "adoption": ("calls", "adoption_rows"),
 }
 

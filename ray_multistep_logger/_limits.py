@@ -65,6 +65,12 @@ HISTORY_BYTES = 64 << 10
 IDLE_SENDERS = 32
 """Connections that one task or actor process keeps for later calls, of each kind."""
 
+SYSTEM_EVERY = 10.0
+"""Between readings for `system_metrics=True`. The memory of large processes is slow to read."""
+
+SYSTEM_SOONEST = 1.0
+"""A reading's step is a whole second."""
+
 # Delivery.
 
 UNDELIVERED = 256 << 20

@@ -20,6 +20,7 @@ from ._recording.pulse import Pulse
 from ._recording.recorder import Recorder
 from ._runs.outputs import Outputs
 from ._storage.location import Location, absolute
+from ._system.sampler import check_system_metrics, start_sampling
 from ._trouble import Trouble
 
 
@@ -30,6 +31,7 @@ def log_to(
     trackers: Sequence[Tracker] | None = None,
     alerts: Sequence[Rule] | None = None,
     on_alert: OnAlert | None = None,
+    system_metrics: bool | float = False,
 ) -> Iterator[None]:
     """Write what any thread logs inside the block to `directory`, a path or a URI.
 
@@ -37,13 +39,18 @@ def log_to(
     path is resolved on entry. If the folder has event files already, the first point of each key
     supersedes that key's earlier points from its step on. Blocks may nest, and a thread uses the
     innermost one that it has entered itself, or else the latest one. Each block is a new run of
-    each of `trackers`. The rules in `alerts` can only warn, and call `on_alert`.
+    each of `trackers`. The rules in `alerts` can only warn, and call `on_alert`. With
+    `system_metrics`, the block logs what this process and its children use of the machine.
     """
+    system_every = check_system_metrics(system_metrics)
     monitor = Monitor(check_alerts(alerts, on_alert), on_alert, _limits.LOCAL_LIVE_INTERVAL)
     if monitor.acts:
         raise ValueError('log_to has no run to end, so its alerts take only action="warn"')
     local = LocalRun(absolute(directory, "directory"), check_trackers(trackers), monitor)
     local.run.set_status("running")
+    if system_every:
+        local.run.take_readings()
+        start_sampling(local.recorder, system_every)
     with router.block(local.recorder):
         try:
             yield

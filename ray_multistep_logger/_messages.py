@@ -1,6 +1,7 @@
 """What a training process tells the process that writes: one named type for each message."""
 
 import math
+import re
 import struct
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -34,6 +35,10 @@ PROJECTOR = "projector"
 ATTACHED = frozenset((ROW, LAYOUT, EVENT, FILE, PROJECTOR))
 """The kinds of an `Attachment`."""
 
+SYSTEM = "system/"
+is_system = re.compile(SYSTEM + r"(cpu_percent$|memory_mb$|node/|gpu_\d+/)").match
+"""Tells the keys of `Readings` from those that users have always logged under `system/`."""
+
 
 class Item(NamedTuple):
     """A point that is no scalar."""
@@ -60,6 +65,14 @@ class Attachment(NamedTuple):
     key: str
     kind: str
     item: Item
+
+
+class Readings(NamedTuple):
+    """What the sender uses of its machine. They are no progress, and no restart takes them back."""
+
+    sub_run: str
+    wall_time: float
+    values: dict[str, float]
 
 
 class State(NamedTuple):
@@ -134,6 +147,7 @@ class Reservation(NamedTuple):
 Message = (
     Points
     | Attachment
+    | Readings
     | State
     | CheckpointReached
     | Config
@@ -194,7 +208,7 @@ def under(folder: str, messages: list[Message]) -> list[Message]:
     """Move messages into a sub-run."""
     return [
         m._replace(sub_run=join(folder, m.sub_run))
-        if isinstance(m, Points | Attachment | State)
+        if isinstance(m, Points | Attachment | Readings | State)
         else m
         for m in messages
     ]

@@ -343,6 +343,13 @@ def own_actor_id() -> str:
     return str(sys.modules["ray"].get_runtime_context().get_actor_id())
 
 
+def own_gpus() -> list[str] | None:
+    """Give the index or UUID of each GPU that Ray gave this actor, or None if it is no actor."""
+    if not _actors():
+        return None
+    return [str(name) for name in sys.modules["ray"].get_gpu_ids()]
+
+
 def kept_checkpoints(trial: Any) -> list[str] | None:
     """Name them, or give None if the trial keeps them all."""
     manager = trial.run_metadata.checkpoint_manager

@@ -9,7 +9,6 @@ from .._messages import (
     Message,
     Points,
     Progress,
-    Relayed,
     Silence,
     Whereabouts,
 )
@@ -67,7 +66,7 @@ class StallClock:
                     was_waiting, self._more_lag = self._is_waiting, lag
                     self.note_progress()
                     self._is_first = was_waiting
-                case Points() | Relayed() | CheckpointReached() | Progress():
+                case Points() | CheckpointReached() | Progress():
                     self.note_progress()
                 case Silence(stacks):
                     self._stacks[stream] = self._quiet, stacks

@@ -12,7 +12,6 @@ _DASHES = ("-", (0, (4, 1.5)), "-.", (0, (1, 1)), (0, (7, 1, 1, 1, 1, 1)), (0, (
 
 def draw_chart(axes: Any, traces: dict[int, Trace], view: View, *, raw: bool) -> dict[int, Any]:
     """Give each trace's main line."""
-    axes.set_xlabel("minutes" if view.by_time else "step")
     if view.log_scale:
         axes.set_yscale("log")
     axes.grid(alpha=0.25)

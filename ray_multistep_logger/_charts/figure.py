@@ -47,7 +47,7 @@ def plot_scalars(
 
     Args:
         path: What `read_scalars` takes, or a DataFrame that it gave.
-        keys: As for `read_scalars`. By default all, less Ray's own timings and flags.
+        keys: As for `read_scalars`. By default all, less Ray's own timings, and system metrics.
         smoothing: From 0 to below 1, as TensorBoard's slider.
         log_scale: Whether the y axis is logarithmic.
         x: "step", or "time" for the minutes since each run's first point.
@@ -103,6 +103,7 @@ def draw_figure(
     for index, (key, traces) in enumerate(charts.traces.items(), 1):
         axes = ax or figure.add_subplot(rows, columns, index)
         axes.set_title(shorten(key, 60), parse_math=False)
+        axes.set_xlabel(view.x_label(key))
         for number, line in draw_chart(axes, traces, view, raw=raw).items():
             handles.setdefault(number, line)
             line.set_label(labels[number])

@@ -38,7 +38,7 @@ def require_plotly() -> str:
 
 
 def to_page(charts: Charts, view: View) -> str:
-    figures = [to_plotly(traces, charts.labels, view) for traces in charts.traces.values()]
+    figures = [to_plotly(key, traces, charts.labels, view) for key, traces in charts.traces.items()]
     return _PAGE.format(
         sections="\n".join(
             f'<h2>{html.escape(key)}</h2><div class="chart"></div>' for key in charts.traces

@@ -23,7 +23,7 @@ def find_plotly() -> Path | None:
     return Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
 
 
-def to_plotly(traces: dict[int, Trace], labels: Any, view: View) -> dict[str, Any]:
+def to_plotly(key: str, traces: dict[int, Trace], labels: Any, view: View) -> dict[str, Any]:
     """`labels` has the name of each trace, by its number."""
     bands: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
@@ -38,13 +38,13 @@ def to_plotly(traces: dict[int, Trace], labels: Any, view: View) -> dict[str, An
         elif view.smoothing:
             faint = {"line": {"color": _faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
             bands.append(shared | faint | {"x": _x(trace.x), "y": _y(trace.raw), "mode": "lines"})
-        lines.append(shared | _line(trace, colour, _DASHES[dash], view))
+        lines.append(shared | _line(trace, colour, _DASHES[dash], key, view))
         lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
     y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
     if limits := bulk(list(traces.values()), view):
         y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
     layout = {
-        "xaxis": {"title": {"text": "minutes" if view.by_time else "step"}, "zeroline": False},
+        "xaxis": {"title": {"text": view.x_label(key)}, "zeroline": False},
         "yaxis": y_axis | {"exponentformat": "e", "automargin": True},
         "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         "hovermode": "closest",
@@ -70,8 +70,8 @@ def _y(values: Any) -> list[float | None]:
     return [float(f"{value:.7g}") if value - value == 0 else None for value in _x(values)]
 
 
-def _line(trace: Trace, colour: str, dash: str, view: View) -> dict[str, Any]:
-    place = "%{x:.2f} min" if view.by_time else "step %{x:,.0f}"
+def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[str, Any]:
+    place = "%{x:.2f} min" if view.by_time else view.x_label(key) + " %{x:,.0f}"
     details = ["%{y:.6~g} at " + place]
     extra: list[Any] = []
     if trace.is_dense() or trace.is_group:

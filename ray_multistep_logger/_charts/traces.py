@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _limits
+from .._messages import is_system
 from .._reading.curves import Cells, Curve
 
 BANDS = ("std", "range", "iqr")
@@ -22,6 +23,9 @@ class View(NamedTuple):
     start: float = -np.inf  # the range of x
     stop: float = np.inf
     fit_below: float = 0.0  # y is fitted to most values, if those would fill less than this share
+
+    def x_label(self, key: str) -> str:
+        return "minutes" if self.by_time else "second" if is_system(key) else "step"
 
 
 class Line(NamedTuple):

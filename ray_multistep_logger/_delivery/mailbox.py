@@ -22,6 +22,7 @@ class Address(NamedTuple):
     live_interval: float | None
     allowance: float | None = None  # the shortest of any `Stalled` rule
     may_be_killed: bool = False  # by such a rule
+    system_every: float | None = None  # seconds between a trial's or rank's readings
 
 
 def mailbox_name(storage_path: str) -> str:

@@ -9,6 +9,7 @@ from .._messages import CheckpointReached, Resume, Whereabouts
 from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
 from .._stacks import Beacon
+from .._system.sampler import start_sampling
 from . import transport
 from .batch import Packed
 from .mailbox import Address
@@ -48,14 +49,14 @@ class Sender:
         self.recorder = Recorder(
             self._outbox, self.address.live_interval, home=self.address.run, **options
         )
-        self._start_pulse()
+        self._start_watching()
 
     def redirect(self, address: Address) -> None:
         """The run has started, and its address is final."""
         self.recorder.then(partial(self._outbox.redirect, address))
         self.address = address
         self.recorder.live_interval, self.recorder.eager = address.live_interval, 0
-        self._start_pulse()
+        self._start_watching()
 
     def ride(self, checkpoint: str | None = None) -> list[Packed]:
         """Give the batches for a result, which may be that of a checkpoint."""
@@ -87,10 +88,14 @@ class Sender:
         self._outbox.warn_of_unsent()
         return done
 
-    def _start_pulse(self) -> None:
-        if not self.address.allowance:
-            return
+    def _start_watching(self) -> None:
         is_main = not (self._is_part or self.recorder.in_task)  # a trial's or a rank's own
+        if is_main and self.address.system_every:
+            start_sampling(self.recorder, self.address.system_every)
+        if self.address.allowance:
+            self._start_pulse(is_main)
+
+    def _start_pulse(self, is_main: bool) -> None:
         pulse = Pulse(self.address.live_interval, self.address.allowance if is_main else None)
         self.recorder.pulse = pulse
         if is_main and self.address.may_be_killed and sys.platform == "linux":

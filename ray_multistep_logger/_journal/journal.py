@@ -18,6 +18,7 @@ from .._messages import (
     Item,
     Message,
     Points,
+    Readings,
     Relayed,
     State,
     Update,
@@ -27,6 +28,7 @@ from .._trouble import Trouble
 from .curves import AttemptCurves
 from .mark_builder import MarkBuilder
 from .marks import Curves, Mark, overlay, steps_of
+from .system import SystemCurves
 
 _REPLACED = "came late from an attempt that had been replaced"
 _CURRENT = object()
@@ -46,6 +48,7 @@ class Journal:
         self.name = name
         self._hear = hear
         self.attempt = 0  # the id of the one attempt whose messages count
+        self.system: SystemCurves | None = None  # once it is known when the run first started
         self._backends = backends
         self._store_mark = store_mark
         self._trouble = trouble
@@ -96,6 +99,12 @@ class Journal:
         self, messages: list[Message], stream: str = "", sender: str = "", attempt: Any = _CURRENT
     ) -> list[Update]:
         """Take one sender's messages. With no `attempt`, they are the current one's."""
+        if readings := [message for message in messages if isinstance(message, Readings)]:
+            for one in readings:
+                logged = self._curves.last.get(one.sub_run, {})
+                self.emit(self.system.add(one, logged) if self.system else [])
+            if len(readings) == len(messages):
+                return []
         if attempt not in (_CURRENT, self.attempt):
             self._trouble.lose(count_points(messages), _REPLACED)
             return []

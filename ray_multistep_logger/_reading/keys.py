@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from .. import _limits
+from .._messages import is_system
 from .._patterns import matches
 from .._recording.checks import describe
 from .._trouble import some_of
@@ -41,8 +42,8 @@ def choose_keys(found: Collection[str], patterns: list[str] | None) -> list[str]
 
 
 def is_shown_unasked(key: str) -> bool:
-    """Plots and tables leave out Ray's own timings and flags."""
-    return not (key.startswith("ray/") and key.endswith(_RAYS_OWN))
+    """Plots and tables leave out Ray's own timings and flags, and system metrics."""
+    return not (is_system(key) or (key.startswith("ray/") and key.endswith(_RAYS_OWN)))
 
 
 def keys_to_show(found: Collection[str], patterns: list[str] | None) -> list[str]:

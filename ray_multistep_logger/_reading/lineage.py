@@ -1,10 +1,12 @@
 """The history of the weights that a trial ended with, from the notes in its event files."""
 
+import itertools
 import math
 from bisect import bisect_left
 from typing import Any, NamedTuple
 
 from .._events.reader import FolderReader
+from .._messages import is_system
 from .._storage.location import Location
 from .curves import Span
 from .run import StoredRun
@@ -19,10 +21,13 @@ class Piece(NamedTuple):
     logged_by: str
     start: float = 0
     stop: float = math.inf
+    is_last: bool = True
 
     def span(self, key: str) -> Span | None:
         if (log := self.folder.logs.get(key)) is None:
             return None
+        if is_system(key):  # a donor's are of another process, and count from another start
+            return Span(log) if self.is_last else None
 
         def index(place: float) -> int:
             return bisect_left(range(len(log)), place, key=lambda i: log.read(i, i + 1)["place"][0])
@@ -40,7 +45,8 @@ def restarts_of(run: StoredRun, pieces: list[Piece]) -> list[float] | None:
         return run.restarts()
     times = []
     for piece in pieces[1:]:
-        spans = [span for span in map(piece.span, piece.folder.logs) if span and span.size()]
+        keys = itertools.filterfalse(is_system, piece.folder.logs)
+        spans = [span for span in map(piece.span, keys) if span and span.size()]
         firsts = [float(span.log.read(span.start, span.start + 1)["time"][0]) for span in spans]
         times += sorted(firsts)[:1]
     return times
@@ -65,7 +71,8 @@ class Family:
             for sub_run, member in trial.members.items():
                 who = starts[0]["trial"] if starts else trial.source.name or member.name
                 places = _place(member.folder, start.get("at", 0)), _place(member.folder, until)
-                pieces.setdefault(sub_run, []).insert(0, Piece(member.folder, who, *places))
+                piece = Piece(member.folder, who, *places, is_last=until == math.inf)
+                pieces.setdefault(sub_run, []).insert(0, piece)
             if not start.get("from"):
                 break
             # With no mark to go by, all that came before this start counts.

@@ -10,6 +10,7 @@ from .._events import hparams, parsing
 from .._events.reader import FolderReader, Last
 from .._events.tree import CONFIG_FILE
 from .._folders import below, join
+from .._messages import is_system
 from .._trouble import Trouble
 from .sources import Source
 
@@ -72,9 +73,9 @@ class StoredRun:
         return noted or (starts[1:] if starts else None)
 
     def lasts(self) -> Iterator[tuple[str, Last]]:
-        """Give the last point of each curve of an owner."""
+        """Give the last point of each curve of an owner. System metrics go on in a hang."""
         for member in self.members.values():
-            yield from member.folder.lasts.items()
+            yield from (pair for pair in member.folder.lasts.items() if not is_system(pair[0]))
             yield from (
                 (k, last) for k, last in member.folder.item_lasts.items() if k not in _NO_CURVES
             )

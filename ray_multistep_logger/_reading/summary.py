@@ -45,7 +45,7 @@ def summarize(
 
     Args:
         path: As for `read_scalars`.
-        keys: As for `read_scalars`. By default all, less Ray's own timings and flags.
+        keys: As for `read_scalars`. By default all, less Ray's own timings, and system metrics.
         config: As for `read_scalars`.
     """
     patterns = to_patterns(keys)

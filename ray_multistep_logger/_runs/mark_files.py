@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,6 +16,7 @@ from .._storage.store import Lane, Store
 FOLDER = "multistep_marks"
 _HOLES = "unstored.json"
 _ID = "run_id.txt"
+_STARTED = "started.txt"
 
 
 def stored_run_id(run_folder: Location) -> str | None:
@@ -58,7 +60,7 @@ class MarkFiles:
                 self._store.put(self._lane, file.discard, 0)
 
     def is_empty(self) -> bool:
-        return not set(self._store.fetch(self._folder.names) or ()) - {_ID, _HOLES}
+        return not set(self._store.fetch(self._folder.names) or ()) - {_ID, _HOLES, _STARTED}
 
     def run_id(self, *, resumes: bool) -> str:
         """Give trackers a name for a run that Ray has none for, which outlives a restart."""
@@ -68,6 +70,16 @@ class MarkFiles:
         made = uuid.uuid4().hex
         self._store.put(self._lane, partial(file.put, made.encode()), 0)
         return made
+
+    def first_start(self) -> float | None:
+        """Give the time at which this was first called for the run, or None if it is unreadable."""
+        file = self._folder.child(_STARTED)
+        if (stored := self._store.fetch(file.read)) is None:
+            return None
+        if not (stored.endswith(b"\n") and stored[:-1].isdigit()):
+            stored = b"%d\n" % time.time_ns()
+            self._store.put(self._lane, partial(file.put, stored), 0)
+        return int(stored) / 1e9
 
     def put_holes(self, dropped: dict[str, tuple[int, int]]) -> None:
         """Say that events were not all stored when they had to be, and which were dropped."""

@@ -14,6 +14,7 @@ from .._events.hparams import ROW_TAGS, Setting
 from .._folders import join
 from .._journal.journal import Journal
 from .._journal.marks import Mark, step_of
+from .._journal.system import SystemCurves
 from .._messages import Attachment, Item, Message, Update
 from .._trouble import warn
 from .mark_files import MarkFiles
@@ -76,6 +77,15 @@ class Run:
             elif name not in self.mark_files.checkpoints:
                 found[name] = 0
         return sorted((name for name, at in found.items() if at >= since), key=found.__getitem__)
+
+    def take_readings(self, around: MarkFiles | None = None) -> None:
+        """Call it as each attempt starts. `around` are the files of a Train run's Tune trial."""
+        if self.journal.system:
+            return
+        if (started := (around or self.mark_files).first_start()) is None:
+            warn(f"{self.journal.name} has no system metrics, because its storage cannot be read.")
+        else:
+            self.journal.system = SystemCurves(started)
 
     def configure(self, config: list[Setting]) -> None:
         for tracked in self._tracked if config != self._config else ():

@@ -10,6 +10,7 @@ from .._backends.tracker import Tracker, check_trackers
 from .._recording import checks, router
 from .._runs.pointer import remember
 from .._storage.location import Location, absolute
+from .._system.sampler import check_system_metrics
 from .._trouble import warn_once
 from .controller import Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
@@ -40,6 +41,8 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         trackers: Destinations beside the event files. Ranks are prefixes of the keys there.
         alerts: Rules from `ray_multistep_logger.alerts`, which notice a run that hangs or diverges.
         on_alert: Is called with each `Alert`, in a thread of its own on the controller.
+        system_metrics: True, or the seconds between readings, logs under `system/` what each rank
+            uses of its machine. It needs the `system` extra.
     """
 
     __module__ = "ray_multistep_logger"  # saved configs must not depend on this file's name
@@ -58,6 +61,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
         trackers: Sequence[Tracker] | None = None,
         alerts: Sequence[Rule] | None = None,
         on_alert: OnAlert | None = None,
+        system_metrics: bool | float = False,
     ) -> None:
         _ray_compat.require(_ray_compat.TRAIN_NAMES)
         if ranks not in ("all", "rank0"):
@@ -78,6 +82,7 @@ class MultiStepTrainCallback(*_ray_compat.train_callback_bases()):  # type: igno
             trackers=check_trackers(trackers),
             alerts=check_alerts(alerts, on_alert),
             on_alert=on_alert,
+            system_every=check_system_metrics(system_metrics),
         )._asdict()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from .._delivery.mailbox import Address
 from .._delivery.receiver import Receiver
 from .._events import hparams
 from .._messages import ROW, SCALAR, CheckpointReached, Item, Message, Points, State, Update, under
+from .._runs.mark_files import MarkFiles
 from .._runs.outputs import Outputs
 from .._runs.run import without_row
 from .._storage.location import Location, open_log_dir
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     trackers: tuple[Tracker, ...] = ()
     alerts: tuple[Rule, ...] = ()
     on_alert: OnAlert | None = None
+    system_every: float | None = None
 
 
 class EnclosingTrial(NamedTuple):
@@ -81,6 +83,7 @@ class Controller:
             f"train:{self._folder.path}", lambda _: self._receive, self._trouble
         )
         self.guard = Guard(monitor, self._run, self._receiver, ray, trial and trial.address)
+        self._around = trial and MarkFiles(self._outputs.store, trial.folder)
         self._reducer = Reducer({}, 0, self._trouble)
         self._senders = self._reports = self._reports_before = 0
         self._last_report: object = None
@@ -117,9 +120,11 @@ class Controller:
         self._reports = self._reports_before = count
         if resume or restarts:
             self._run.show_restart(count)
+        if system_every := self.options.system_every:
+            self._run.take_readings(self._around)
         mailbox, interval = self._receiver.mailbox, self.options.live_interval
         stalls = self.guard.allowance, self._outputs.monitor.kills_stalled
-        address = Address(mailbox, "", self._journal.attempt, interval, *stalls)
+        address = Address(mailbox, "", self._journal.attempt, interval, *stalls, system_every)
         return RankSetup(address, resume, self._senders)
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
@@ -127,7 +132,7 @@ class Controller:
             return
         self._last_report = metrics
         self._reports += 1
-        self._run.watch.clock.note_progress()
+        self.guard.note_report()
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             points = reports.report_points(reported, self._reports)
             updates = self._journal.write(under(rank_folder(rank), [points]), _REPORTS)

@@ -44,6 +44,10 @@ class Guard:
         if self._trial_may_stall:
             self._has_news |= any(isinstance(m, (Points, Progress)) for m in messages)
 
+    def note_report(self) -> None:
+        self._run.watch.clock.note_progress()
+        self._has_news = True
+
     def after_poll(self, status: Any, flush_rank: Callable[[], None]) -> None:
         """Ray acts on `status` next."""
         watch, is_over = self._run.watch, bool(status.finished or status.errors)

@@ -13,6 +13,7 @@ from .._backends.tracker import Tracker, check_trackers
 from .._events import summaries
 from .._recording import checks
 from .._storage.location import absolute
+from .._system.sampler import check_system_metrics
 from .._trouble import warn_once
 from .experiment import LIVE_COPIES, Experiment
 from .options import Options
@@ -56,6 +57,8 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         trackers: Destinations beside the event files, in which each trial is a run.
         alerts: Rules from `ray_multistep_logger.alerts`, for trials that hang or diverge.
         on_alert: Is called with each `Alert`, in a thread of its own on the driver.
+        system_metrics: True, or the seconds between readings, logs under `system/` what each trial
+            uses of its machine. It needs the `system` extra.
     """
 
     __module__ = "ray_multistep_logger"  # saved Tuners must not depend on this file's name
@@ -71,6 +74,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         trackers: Sequence[Tracker] | None = None,
         alerts: Sequence[Rule] | None = None,
         on_alert: OnAlert | None = None,
+        system_metrics: bool | float = False,
     ) -> None:
         # The base class only keeps Ray from adding its own logger. None of it is used.
         _ray_compat.require(_ray_compat.TUNE_NAMES)
@@ -91,6 +95,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
             trackers=check_trackers(trackers),
             alerts=check_alerts(alerts, on_alert),
             on_alert=on_alert,
+            system_every=check_system_metrics(system_metrics),
         )._asdict()
 
     def setup(self, *args: Any, **info: Any) -> None:

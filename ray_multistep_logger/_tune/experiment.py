@@ -82,7 +82,7 @@ class Experiment:
         self._unfinished[trial.trial_id] = trial
         stalls = self._monitor.allowance, self._monitor.kills_stalled
         address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval, *stalls)
-        self._joiner.join(trial, address, resume)
+        self._joiner.join(trial, address._replace(system_every=self._options.system_every), resume)
 
     def add_result(self, trial: Any, result: dict[str, Any]) -> None:
         if result is not self._last_result:

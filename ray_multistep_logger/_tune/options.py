@@ -18,3 +18,4 @@ class Options(NamedTuple):
     trackers: tuple[Tracker, ...] = ()
     alerts: tuple[Rule, ...] = ()
     on_alert: OnAlert | None = None
+    system_every: float | None = None

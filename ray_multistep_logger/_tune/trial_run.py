@@ -58,6 +58,8 @@ class TrialRun:
         self._checkpoint, self.begun_in_setup = "", False
         self.watch.restart_clock([_WORKER])
         self._run.set_status("running")
+        if self._options.system_every:
+            self._run.take_readings()
         self._config.read()
         self._run.configure(self._config.settings)
         if self._options.trackers:

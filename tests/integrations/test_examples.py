@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import ray
 
 import readers
+from command import multistep
 from helpers import run_script
 from ray_multistep_logger import log, log_to, read_scalars
 from ray_multistep_logger.alerts import NotFinite
@@ -96,6 +98,8 @@ def test_pbt_lineage(example):
         ("Ray Data", {"preprocessing": 10}),
         ("XGBoost", {".": 20}),
         ("accelerate", {"demo": 20}),
+        ("torch.compile", {".": 20}),
+        ("jax.jit", {".": 20}),
     ],
 )
 def test_recipes(example, title, expected):
@@ -106,6 +110,39 @@ def test_recipes(example, title, expected):
     _, folders = example("docs/recipes.md", recipe)
     frame = read_scalars(folders[0])
     assert frame[~frame["key"].str.startswith("ray/")].groupby("run").size().to_dict() == expected
+    if title == "jax.jit":
+        assert curves(folders[0])["loss"] == [(step, 0.25**step) for step in range(20)]
+
+
+def answer(example, question):
+    """Run a section's program, and then its command."""
+    page = (ROOT / "docs/slow.md").read_text().partition(f"## {question}")[2]
+    example("docs/slow.md", lambda _: re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    return shlex.split(re.search(r"\$ multistep (.*)", page)[1])
+
+
+@pytest.mark.release
+def test_is_the_trial_waiting_for_data(example, tmp_path):
+    [run] = json.loads(multistep(*answer(example, "Is the trial"), "--json", cwd=tmp_path))
+    assert run["last"]["time/data"] > 10 * run["last"]["time/step"]
+    assert run["last"]["system/cpu_percent"] < 50
+
+
+@pytest.mark.release
+def test_which_rank_is_the_slow_one(example, tmp_path):
+    [run] = json.loads(multistep(*answer(example, "Which rank"), "--json", cwd=tmp_path))
+    whole, quick, slow = run["sub_runs"].values()
+    assert slow["time/work"] >= 0.1 > quick["time/work"]
+    rates = quick["tokens_per_second"], slow["tokens_per_second"]
+    assert whole == {"tokens_per_second": pytest.approx(sum(rates))}
+    assert "system/cpu_percent" in quick.keys() & slow.keys()
+
+
+@pytest.mark.release
+def test_is_memory_leaking(example, tmp_path):
+    assert "system/memory_mb:" in multistep(*answer(example, "Is memory"), cwd=tmp_path)
+    memory = read_scalars(tmp_path, keys="system/memory_mb")["value"]
+    assert memory.iloc[-1] > memory.iloc[0] + 100
 
 
 def test_without_ray(example):

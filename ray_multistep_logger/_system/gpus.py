@@ -1,0 +1,60 @@
+"""Readings of this process's own GPUs, by NVML."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import pynvml
+
+_READINGS: dict[str, Callable[[Any], float]] = {
+    "load_percent": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+    "memory_mb": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used / 2**20,
+    "power_watts": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+    "temperature_c": lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
+}
+
+
+def read(given: list[str] | None) -> Iterator[tuple[str, float]]:
+    """`given` are Ray's ids. Keys number the GPUs from 0, so that trials can be compared."""
+    failure = None
+    for number, name in enumerate(_own(given)):
+        for key, reading in _READINGS.items():
+            try:
+                with suppress(pynvml.NVMLError_NotSupported):  # a MIG slice has no load
+                    yield f"gpu_{number}/{key}", reading(_find(name))
+            except pynvml.NVMLError as error:
+                failure = error
+    if failure:
+        raise failure
+
+
+def _own(given: list[str] | None) -> list[str]:
+    """Train shows each rank all the ranks' GPUs, so the variable counts only outside Ray."""
+    if given is None and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = (name.strip() for name in visible.split(","))
+        given = list(itertools.takewhile(_is_a_name, names))  # as CUDA reads it
+    if given == [] or not (count := _count()):
+        return []
+    return [str(index) for index in range(count)] if given is None else given
+
+
+def _is_a_name(name: str) -> bool:
+    return name.isdecimal() or name.startswith(("GPU-", "MIG-"))
+
+
+@cache
+def _count() -> int:
+    try:
+        pynvml.nvmlInit()
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return 0
+    return int(pynvml.nvmlDeviceGetCount())
+
+
+def _find(name: str) -> Any:
+    if name.isdecimal():
+        return pynvml.nvmlDeviceGetHandleByIndex(int(name))
+    return pynvml.nvmlDeviceGetHandleByUUID(name.encode())
