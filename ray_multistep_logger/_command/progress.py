@@ -1,7 +1,7 @@
 """Reading, and other long work, with a progress bar on a terminal."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 from rich.console import Console
@@ -17,7 +17,8 @@ T = TypeVar("T")
 @contextmanager
 def _bar() -> Iterator[Progress]:
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    with bar if console.is_terminal else nullcontext():  # rich 13 ends even a hidden one's line
         yield bar
 
 
