@@ -131,7 +131,7 @@ def test_is_the_trial_waiting_for_data(example, tmp_path):
 @pytest.mark.release
 def test_which_rank_is_the_slow_one(example, tmp_path):
     [run] = json.loads(multistep(*answer(example, "Which rank"), "--json", cwd=tmp_path))
-    whole, quick, slow = run["sub_runs"].values()
+    whole, quick, slow = map(run["sub_runs"].get, ["all_ranks", "rank_0", "rank_1"])
     assert slow["time/work"] >= 0.1 > quick["time/work"]
     rates = quick["tokens_per_second"], slow["tokens_per_second"]
     assert whole == {"tokens_per_second": pytest.approx(sum(rates))}
