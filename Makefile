@@ -1,8 +1,8 @@
 PYTHON ?= python3
-EXTRAS = media,plot,system,mlflow,wandb,lightning,transformers,sb3,rllib
+EXTRAS = media,plot,view,system,mlflow,wandb,lightning,transformers,sb3,rllib
 # The lowest versions that pyproject.toml declares, in the lines that a sed script prints.
 lowest = $(shell sed -n '$(1)' pyproject.toml | grep -o '"[^"]*"' | tr '>' '=')
-OLDEST = $(call lowest,/^dependencies/$(COMMA)/^]/p; /^plot =/p; /^system =/p)
+OLDEST = $(call lowest,/^dependencies/$(COMMA)/^]/p; /^plot =/p; /^system =/p; /^view =/p)
 OLDEST_TRACKERS = $(subst -skinny,,$(call lowest,/^mlflow =/p; /^wandb =/p))
 COMMA = ,
 
@@ -10,7 +10,7 @@ COMMA = ,
 INSTALL = pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint bench picture test-oldest test-release
+.PHONY: demo test quick lint lint-js bench picture test-oldest test-release
 
 demo: .venv/.package
 	.venv/bin/python examples/quickstart.py
@@ -28,6 +28,9 @@ lint: .venv/.dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
 
+lint-js: .venv/.node
+	.venv/node_modules/.bin/biome ci --error-on-warnings
+
 bench: .venv/.dev
 	.venv/bin/python benchmarks/$(if $(AGAINST),against.py $(AGAINST),run.py) $(GROUPS)
 
@@ -40,7 +43,7 @@ test-oldest: .venv-oldest/.ready .venv-trackers/.ready
 	.venv-trackers/bin/pytest -m "not release" tests/integrations/test_trackers.py \
 		tests/integrations/test_wandb_server.py --numprocesses 2 --dist worksteal
 
-test-release: .venv/.dev .venv/.azurite
+test-release: .venv/.dev lint-js
 	.venv/bin/pytest -m "release or long" --numprocesses 2 --dist worksteal
 
 # Dependency groups need pip 25.1.
@@ -49,16 +52,16 @@ test-release: .venv/.dev .venv/.azurite
 	$*/bin/pip install --quiet "pip>=25.1"
 
 .venv/.package: pyproject.toml | .venv/bin/pip
-	.venv/bin/$(INSTALL) --editable . tensorboard
+	.venv/bin/$(INSTALL) --editable ".[view]"
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/bin/pip
 	.venv/bin/$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
 	touch $@
 
-# Microsoft's emulator of Azure's storage needs Node.js.
-.venv/.azurite: | .venv/bin/pip
-	npm install --silent --prefix .venv --no-save --no-audit --no-fund azurite@3
+# The JavaScript linter, and Microsoft's emulator of Azure's storage, need Node.js.
+.venv/.node: | .venv/bin/pip
+	npm install --silent --prefix .venv --no-save --no-audit --no-fund azurite@3 @biomejs/biome@2
 	touch $@
 
 .venv-oldest/.ready: pyproject.toml | .venv-oldest/bin/pip

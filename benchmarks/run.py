@@ -22,6 +22,7 @@ GROUPS = {
     "alerts": ("alerting", "alert_rows"),
     "timing": ("overheads", "timing_rows"),
     "system": ("overheads", "system_rows"),
+    "tab": ("tab", "tab_rows"),
     "adoption": ("calls", "adoption_rows"),
 }
 

@@ -1,9 +1,7 @@
 """Takes the manual's pictures, of real runs, and of a real TensorBoard in Chromium."""
 
+import io
 import json
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import urllib.parse
@@ -12,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import sweep
+from browser import chromium, open_page
 from helpers import run_script, wait_for
 from offline import stay_on_loopback
 from ray_multistep_logger import log_series, log_to, plot_scalars
@@ -20,42 +20,26 @@ from servers import TensorBoard
 DOCS = Path(__file__).absolute().parent
 
 
-def screenshot(board, tags, folder):
-    browser = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not browser:
-        sys.exit("Put chromium on PATH, or set CHROMIUM to its path.")
-    cards = json.dumps([{"plugin": "scalars", "tag": tag} for tag in tags])
-    # WebGL may not have drawn yet when the screenshot is taken, and SVG has.
-    query = urllib.parse.urlencode({"pinnedCards": cards, "smoothing": 0, "forceSVG": "true"})
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--hide-scrollbars",
-        "--window-size=1500,620",
-        "--virtual-time-budget=20000",
-        f"--user-data-dir={folder}/profile",
-        f"--screenshot={folder}/screenshot.png",
-    ]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")  # Chromium does not start as root without it
-    subprocess.run([browser, *flags, f"{board.url}/?{query}#timeseries"], check=True, timeout=120)
-    return Image.open(f"{folder}/screenshot.png")
+def screenshot(url, prepare, **options):
+    with chromium() as browser, open_page(browser, **options) as page:
+        page.goto(url)
+        element = prepare(page) or page
+        page.wait_for_timeout(3000)  # nothing says when all is drawn
+        return Image.open(io.BytesIO(element.screenshot()))
 
 
-def quickstart(folder):
-    subprocess.run([sys.executable, DOCS.parent / "examples/quickstart.py"], cwd=folder, check=True)
-    [experiment] = Path(folder, "results").iterdir()
-    with TensorBoard(experiment) as board:
-        for trial in experiment.glob("lr=*"):
-            wait_for(lambda run=trial.name: len(board.curve(run, "epoch/accuracy")) == 20)
-        page = screenshot(board, ["batch/loss", "epoch/accuracy"], folder)
-    return page.crop((0, 0, 1248, 606))  # less the settings
+def tab(folder):
+    def choose(page):
+        frame = page.frame_locator("iframe[src*=multistep]")
+        for trial in (0, 1, 3, sweep.SPIKED, sweep.DIVERGED):
+            if trial:
+                frame.get_by_label(f"Draw {sweep.label(trial)}").check()
+            else:
+                frame.get_by_role("button", name=sweep.label(trial)).click()
+
+    sweep.write_sweep(folder)
+    with TensorBoard(folder) as board:
+        return screenshot(f"{board.url}/#multistep", choose)
 
 
 def spike(folder):
@@ -64,9 +48,12 @@ def spike(folder):
     loss[212_345], loss[401_234] = 12, np.nan
     with log_to(f"{folder}/logs/run"):
         log_series("loss", loss)
+    cards = json.dumps([{"plugin": "scalars", "tag": "loss"}])
+    query = urllib.parse.urlencode({"pinnedCards": cards, "smoothing": 0, "forceSVG": "true"})
     with TensorBoard(f"{folder}/logs") as board:
         wait_for(lambda: [point for point in board.curve("run", "loss") if point[0] == steps[-1]])
-        theirs = screenshot(board, ["loss"], folder).crop((318, 165, 780, 505))
+        url = f"{board.url}/?{query}#timeseries"
+        theirs = screenshot(url, lambda page: page.locator("card-view").first)
     plot_scalars(f"{folder}/logs").savefig(f"{folder}/ours.png", dpi=100)
     ours = Image.open(f"{folder}/ours.png")
     both = Image.new("RGB", (theirs.width + 30 + ours.width, ours.height), "white")
@@ -83,7 +70,7 @@ def paper(folder):
 
 if __name__ == "__main__":
     stay_on_loopback()
-    for take in (quickstart, spike, paper):
+    for take in (tab, spike, paper):
         if take.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
                 take(folder).save(DOCS / f"{take.__name__}.png", optimize=True)

@@ -305,3 +305,20 @@ WATCH_EVERY = 2.0
 PLOTTED_KEYS = 24
 LEGEND_ENTRIES = 60
 """In one figure. With more, nobody could read it."""
+
+# The TensorBoard tab.
+
+TAB_PATIENCE = 1.0
+"""For a read of the folder, before the page is told how far that has come. Also between reads."""
+
+TAB_RUNS = 100
+TAB_CURVES = 400
+"""In one chart. A browser takes about a second to draw so many runs, or their ranks."""
+
+TAB_TABLE_KEYS = 10
+TAB_LEGEND = 10
+TAB_PROBLEMS = 100
+"""Columns of last values, names below one chart, and damaged files that the page lists."""
+
+TAB_SMOOTHING = 0.999
+"""As on TensorBoard's slider. More would read far ahead of each view."""

@@ -40,4 +40,4 @@ def open_page(browser, **options):
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: page.requests_made.append(request.url))
         yield page
-        assert page.errors == []
+        assert page.errors == [], page.errors

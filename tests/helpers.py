@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import pwd
 import subprocess
 import sys
 import textwrap
@@ -58,6 +60,12 @@ def run_script(folder, source, *args, **options):
             process.kill()
     assert process.returncode == 0, output
     return output
+
+
+def pip(python, *args):
+    # With the real home, where pip's settings and cache are.
+    environment = os.environ | {"HOME": pwd.getpwuid(os.getuid()).pw_dir}
+    subprocess.run([python, "-m", "pip", "--quiet", *args], check=True, env=environment)
 
 
 def mailboxes():

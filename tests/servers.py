@@ -101,14 +101,16 @@ class GoogleBucket(_Server):
 
 
 class TensorBoard(_Server):
-    def __init__(self, folder, load_fast=True):
+    def __init__(self, folder, load_fast=True, *flags, port=0, variables=()):
         self.command = (
-            *(sys.executable, "-m", "tensorboard.main", "--host=127.0.0.1", "--port=0"),
+            *("env", *variables, sys.executable, "-m", "tensorboard.main", *flags),
+            *("--host=127.0.0.1", f"--port={port}"),
             *(f"--logdir={folder}", f"--load_fast={str(load_fast).lower()}", "--reload_interval=1"),
         )
 
     def get(self, path, **query):
-        with _direct.open(f"{self.url}/data/{path}?{urllib.parse.urlencode(query)}") as response:
+        query = urllib.parse.urlencode(query, doseq=True)
+        with _direct.open(f"{self.url}/data/{path}?{query}") as response:
             return json.load(response)
 
     def curve(self, run, tag):

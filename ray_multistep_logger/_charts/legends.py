@@ -1,5 +1,6 @@
 """How runs are told apart: by colour, by dash, and by a short name."""
 
+import colorsys
 import os
 import re
 from collections import Counter
@@ -14,8 +15,11 @@ DASHES = 6
 
 def style(index: int) -> tuple[str, int]:
     """Give the colour of the run with this number, and the number of its dash."""
-    dash, colour = divmod(index, 10)
-    return f"#{_COLOURS.split()[colour]}", dash % DASHES
+    if index < 10:
+        return f"#{_COLOURS.split()[index]}", 0
+    # Hues a golden angle apart never repeat, whatever the period of a grid search.
+    red_green_blue = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.38, 0.5, 0.62)[index % 3], 0.7)
+    return "#" + bytes(int(255 * part) for part in red_green_blue).hex(), index // 10 % DASHES
 
 
 def short_names(names: Sequence[str], most: int = 44) -> list[str]:

@@ -4,7 +4,8 @@ import html
 import json
 
 from .frames import Charts
-from .plotly_figure import find_plotly, to_plotly
+from .legends import style
+from .plotly_figure import Drawn, find_plotly, to_plotly
 from .traces import View
 
 _PAGE = """<!doctype html>
@@ -38,7 +39,10 @@ def require_plotly() -> str:
 
 
 def to_page(charts: Charts, view: View) -> str:
-    figures = [to_plotly(key, traces, charts.labels, view) for key, traces in charts.traces.items()]
+    figures = [
+        to_plotly(key, [Drawn(charts.labels[n], *style(n), t) for n, t in traces.items()], view)
+        for key, traces in charts.traces.items()
+    ]
     return _PAGE.format(
         sections="\n".join(
             f'<h2>{html.escape(key)}</h2><div class="chart"></div>' for key in charts.traces

@@ -1,14 +1,14 @@
 """One chart's traces as the JSON that plotly.js draws. It reads tags, so all text is escaped."""
 
+import base64
 import html
 import importlib.util
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .legends import style
 from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk
 
 _DASHES = ("solid", "dash", "dashdot", "dot", "longdashdot", "longdash")
@@ -23,13 +23,18 @@ def find_plotly() -> Path | None:
     return Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
 
 
-def to_plotly(key: str, traces: dict[int, Trace], labels: Any, view: View) -> dict[str, Any]:
-    """`labels` has the name of each trace, by its number."""
+class Drawn(NamedTuple):
+    label: str
+    colour: str
+    dash: int
+    trace: Trace
+
+
+def to_plotly(key: str, drawn: list[Drawn], view: View) -> dict[str, Any]:
     bands: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
-    for number, trace in traces.items():
-        (colour, dash), name = style(number), _text(labels[number])
-        shared = {"name": name, "legendgroup": str(number), "showlegend": False}
+    for number, (label, colour, dash, trace) in enumerate(drawn):
+        shared = {"name": _text(label), "legendgroup": str(number), "showlegend": False}
         edges = [((trace.low, trace.high), 0.07 if trace.is_group else 0.22), (trace.band, 0.22)]
         if trace.is_dense() or trace.is_group:
             bands += [
@@ -37,18 +42,20 @@ def to_plotly(key: str, traces: dict[int, Trace], labels: Any, view: View) -> di
             ]
         elif view.smoothing:
             faint = {"line": {"color": _faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
-            bands.append(shared | faint | {"x": _x(trace.x), "y": _y(trace.raw), "mode": "lines"})
+            bands.append(
+                shared | faint | {"x": _array(trace.x), "y": _array(trace.raw), "mode": "lines"}
+            )
         lines.append(shared | _line(trace, colour, _DASHES[dash], key, view))
         lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
     y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
-    if limits := bulk(list(traces.values()), view):
+    if limits := bulk([one.trace for one in drawn], view):
         y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
     layout = {
-        "xaxis": {"title": {"text": view.x_label(key)}, "zeroline": False},
+        "xaxis": {"title": {"text": view.x_label(key), "standoff": 6}, "zeroline": False},
         "yaxis": y_axis | {"exponentformat": "e", "automargin": True},
         "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        "hovermode": "closest",
-        "margin": {"l": 50, "r": 15, "t": 10, "b": 45},
+        "hovermode": "x" if len(drawn) <= 3 else "closest",
+        "margin": {"l": 50, "r": 15, "t": 10, "b": 40},
     }
     return {"data": bands + lines, "layout": layout}
 
@@ -61,13 +68,12 @@ def _faded(colour: str, alpha: float) -> str:
     return "rgba({},{},{},{})".format(*bytes.fromhex(colour[1:]), alpha)
 
 
-def _x(values: Any) -> list[float]:
-    return list(np.asarray(values, float).tolist())
-
-
-def _y(values: Any) -> list[float | None]:
-    """Seven digits are all that a float32 has. JSON has no NaN."""
-    return [float(f"{value:.7g}") if value - value == 0 else None for value in _x(values)]
+def _array(values: Any) -> dict[str, str]:
+    """plotly.js takes doubles as base64, which is quicker than JSON's digits, and has NaN."""
+    array = np.asarray(values, "<f8")
+    data = np.where(np.isfinite(array), array, np.nan).astype("<f8").tobytes()
+    shape = ",".join(map(str, array.shape))
+    return {"dtype": "f8", "bdata": base64.b64encode(data).decode(), "shape": shape}
 
 
 def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[str, Any]:
@@ -79,16 +85,16 @@ def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[st
         details.append(
             "%{customdata[0]:,} " + what + ", %{customdata[1]:.6~g} to %{customdata[2]:.6~g}"
         )
-        extra = [trace.points.tolist(), _y(trace.low), _y(trace.high)]
+        extra = [trace.points, trace.low, trace.high]
     elif view.smoothing:
         details.append("%{customdata[0]:.6~g} before smoothing")
-        extra = [_y(trace.raw)]
+        extra = [trace.raw]
     known = np.pad(~np.isnan(trace.y), 1)
     has_dots = len(trace.x) <= 60 or (known[1:-1] & ~known[:-2] & ~known[2:]).any()
     return {
-        "x": _x(trace.x),
-        "y": _y(trace.y),
-        "customdata": list(zip(*extra, strict=True)),
+        "x": _array(trace.x),
+        "y": _array(trace.y),
+        "customdata": _array(np.column_stack(extra)) if extra else [],
         "mode": "lines+markers" if has_dots else "lines",
         "marker": {"size": 4},
         "line": {"color": colour, "dash": dash, "width": 1.5},
@@ -107,11 +113,9 @@ def _band(trace: Trace, edges: Any, colour: str, alpha: float, view: View) -> di
             known & (high > 0),
         )
     places = np.flatnonzero(known)
-    x: list[Any] = []
-    y: list[Any] = []
-    for part in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
-        x += [*_x(trace.x[part]), *_x(trace.x[part[::-1]]), None]
-        y += [*_y(high[part]), *_y(low[part[::-1]]), None]
+    parts = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
+    x = _array(np.concatenate([[*trace.x[p], *trace.x[p[::-1]], np.nan] for p in parts]))
+    y = _array(np.concatenate([[*high[p], *low[p[::-1]], np.nan] for p in parts]))
     look = {
         "fill": "toself",
         "fillcolor": _faded(colour, alpha),
@@ -127,8 +131,8 @@ def _marks(trace: Trace, kind: str, colour: str) -> list[dict[str, Any]]:
     texts = (textwrap.wrap(mark.text or _TEXTS[kind], 60) for mark in marks)
     drawn = {
         "meta": kind,
-        "x": _x([mark.x for mark in marks]),
-        "y": _y([_HEIGHTS.get(kind, mark.y) for mark in marks]),
+        "x": [float(mark.x) for mark in marks],
+        "y": _array([_HEIGHTS.get(kind, mark.y) for mark in marks]),
         "yaxis": "y2" if kind in _HEIGHTS else "y",
         "text": ["<br>".join(map(_text, lines)) for lines in texts],
         "mode": "markers",

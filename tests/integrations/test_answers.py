@@ -78,6 +78,7 @@ def test_a_train_run_with_a_log_dir(cluster, tmp_path):
     assert list(one["sub_runs"]) == ["all_ranks", "rank_0", "rank_1"]
 
 
+@pytest.mark.release
 def test_the_html_file_draws_everything_with_no_network_and_no_markup(tmp_path):
     name, key = "<img src=x onerror=alert(1)>&amp;", "</script><b>loss"
     for steps in (range(6000), range(5000, 9000)):

@@ -1,7 +1,5 @@
 """The package as a user gets it: installed in a new environment, away from the checkout."""
 
-import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -10,20 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from helpers import pip
 from readers import curves
 
 ROOT = Path(__file__).parents[2]
 
 
-def pip(python, *args):
-    # With the real home, where pip's settings and cache are.
-    environment = os.environ | {"HOME": pwd.getpwuid(os.getuid()).pw_dir}
-    subprocess.run([python, "-m", "pip", "--quiet", *args], check=True, env=environment)
-
-
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_quickstart(tmp_path, monkeypatch, source):
+def test_an_installed_copy_runs_the_quickstart_and_shows_it(tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.chdir(tmp_path)
     requirement = f"git+{ROOT.as_uri()}"
@@ -40,4 +33,6 @@ def test_an_installed_copy_runs_the_quickstart(tmp_path, monkeypatch, source):
     assert not list(tmp_path.glob("results/*/*/error.txt"))  # `Tuner.fit` does not raise
     trials = list(tmp_path.glob("results/*/lr=*"))
     assert [len(curves(trial)["batch/loss"]) for trial in trials] == [2000] * 3
+    shown = subprocess.check_output(["env/bin/multistep", "show", "results"], text=True)
+    assert shown.startswith("3 runs: 3 finished")
     shutil.rmtree("env")

@@ -1,0 +1,1 @@
+"""The Multistep tab of TensorBoard. Its page is in `static/`."""

@@ -1,0 +1,39 @@
+// Builds elements. Text only ever becomes a text node, so a name is never markup.
+
+export const find = (selector) => document.querySelector(selector);
+
+export function element(tag, attributes = {}, ...children) {
+  const isSvg = tag === "svg" || tag === "line";
+  const made = isSvg
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
+    else if (value !== undefined) made.setAttribute(name, value);
+  }
+  made.append(...children);
+  return made;
+}
+
+// Replaces children that have changed. The focus goes back to the element of the same `data-id`.
+export function replace(parent, children) {
+  const same = (child, index) => child.isEqualNode(parent.children[index] ?? null);
+  if (children.length === parent.children.length && children.every(same)) return;
+  const id = parent.contains(document.activeElement) && document.activeElement.dataset.id;
+  parent.replaceChildren(...children);
+  const again = id && [...parent.querySelectorAll("[data-id]")].find((e) => e.dataset.id === id);
+  if (again) again.focus({ preventScroll: true });
+}
+
+// Options are [value, text]. An open list is left alone unless they have changed.
+export function fillSelect(select, options, value) {
+  const all = options.some(([one]) => one === value) ? options : [...options, [value, value]];
+  if (select.filledWith !== JSON.stringify(all)) {
+    select.filledWith = JSON.stringify(all);
+    select.replaceChildren(...all.map(([one, text]) => new Option(text, one)));
+  }
+  if (select.value !== value) select.value = value;
+}
+
+export const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -1,0 +1,69 @@
+"""The table of runs, as JSON."""
+
+import math
+import time
+from typing import Any
+
+from .._charts.legends import style
+from .._reading.keys import is_shown_unasked
+from .._reading.overview import Row, differing, natural_order, rank
+from .board import Board
+
+_TROUBLE_FIRST = ["failed", "interrupted", "running", "paused", "finished"]
+
+
+def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> dict[str, Any]:
+    """`columns` are the keys whose last values are wanted."""
+    rows = list(board.rows.values())
+    names = {row.run: name for name, row in board.rows.items()}
+    keys = {name: metric.key for row in rows for name, metric in row.metrics.items()}
+    ordered = sorted(keys, key=lambda name: (keys[name].startswith("ray/"), natural_order(name)))
+    return {
+        "keys": ordered,
+        "unasked": [name for name in ordered if not is_shown_unasked(keys[name])],
+        "configs": differing(rows),
+        "columns": columns,
+        "runs": [
+            _describe(board, names[row.run], row, columns)
+            for row in _sorted(rows, sort, descending)
+        ],
+    }
+
+
+def _describe(board: Board, name: str, row: Row, columns: list[str]) -> dict[str, Any]:
+    colour, dash = style(board.numbers[name])
+    files = (file for run in row.run.members.values() for file in run.folder.files.values())
+    return {
+        "name": name,
+        "label": board.labels[name],
+        "colour": colour,
+        "dash": dash,
+        "status": row.status,
+        "diverged": row.has_diverged(),
+        "age": row.last_time and time.time() - row.last_time,
+        "config": [[key, str(value)] for key, value in row.config.items()],
+        "values": [_to_json(row.value(key)) for key in columns],
+        "alerts": [{k: a[k] for k in ("message", "stacks", "wall_time")} for a in row.alerts],
+        "bytes": sum(file.taken for file in files),  # a chart is fetched again when this changes
+    }
+
+
+def _to_json(value: float | None) -> float | str | None:
+    return value if value is None or math.isfinite(value) else str(value)
+
+
+def _sorted(rows: list[Row], sort: str, descending: bool) -> list[Row]:
+    """`sort` is "run", "status", "age", "key:<key>" or "config:<name>"."""
+    kind, _, name = sort.partition(":")
+    if kind == "key":
+        return rank(rows, name, highest_first=descending)
+
+    def place(row: Row) -> Any:
+        if kind == "config":
+            value = row.config.get(name, "")
+            return isinstance(value, str), value
+        if kind == "status":
+            return not row.alerts, [*_TROUBLE_FIRST, row.status].index(row.status)
+        return -(row.last_time or 0) if kind == "age" else natural_order(row.run.name)
+
+    return sorted(rows, key=place, reverse=descending)

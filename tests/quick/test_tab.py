@@ -1,0 +1,170 @@
+"""The tab's routes, with no server and no browser."""
+
+import base64
+import importlib.util
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from werkzeug.test import Client
+
+from helpers import run_script, wait_for
+from in_memory import Train
+from ray_multistep_logger import SummaryWriter, log, log_series, log_to, sub_run
+from ray_multistep_logger._tab.plugin import Loader
+
+
+def context(logdir="", spec=""):
+    return SimpleNamespace(flags=SimpleNamespace(logdir=str(logdir), logdir_spec=spec))
+
+
+class Tab:
+    def __init__(self, *folders):
+        self.client = Client(Loader().load(context(*folders)).get_plugin_apps()["/runs"])
+
+    def get(self, route, method="GET", **query):
+        return self.client.open(
+            f"/prefix/data/plugin/multistep/{route}", method=method, query_string=query
+        )
+
+    def table(self, **query):
+        return wait_for(lambda: "runs" in (table := self.get("runs", **query).json) and table)
+
+    def names(self, **query):
+        return [run["name"] for run in self.table(**query)["runs"]]
+
+    def lines(self, key, runs, **query):
+        self.table()
+        data = self.get("chart", key=key, run=runs, **query).json["data"]
+        return {line["name"]: line for line in data if line["showlegend"]}
+
+
+def numbers(array):
+    return np.frombuffer(base64.b64decode(array["bdata"])).tolist()
+
+
+@pytest.fixture
+def tab(tmp_path):
+    for name, loss in ("b", 1), ("c", math.nan), ("d", 2):
+        with log_to(tmp_path / "logs" / name):
+            SummaryWriter().add_hparams({"lr": 1 if name == "d" else 2}, {}, run_name=".")
+            log_series("loss", [5, 4, loss])
+    return Tab(tmp_path / "logs")
+
+
+def test_tensorboards_start_imports_no_reader(tmp_path):
+    source = """
+        import sys, types
+        from ray_multistep_logger._tab.plugin import Loader
+
+        flags = types.SimpleNamespace(logdir="nowhere", logdir_spec="")
+        plugin = Loader().load(types.SimpleNamespace(flags=flags))
+        assert plugin.is_active() and plugin.get_plugin_apps() and plugin.frontend_metadata()
+        heavy = "ray", "pandas", "pyarrow", "plotly", "ray_multistep_logger._reading"
+        print([name for name in heavy if name in sys.modules])
+    """
+    assert run_script(tmp_path, source) == "[]\n"
+
+
+def test_without_the_extra_there_is_no_tab(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert Loader().load(context("logs")) is None
+
+
+def test_sorting(tab):
+    assert tab.names(sort="key:loss") == ["b", "d", "c"]
+    assert tab.names(sort="key:loss", descending="true") == ["d", "b", "c"]
+    assert tab.names(sort="config:lr") == ["d", "b", "c"]
+    assert tab.names(sort="age") == ["d", "c", "b"]
+    assert [run["values"] for run in tab.table(column="loss")["runs"]] == [[1], ["nan"], [2]]
+
+
+def test_a_run_and_a_group_keep_their_colours(tab, tmp_path, limits):
+    def colours(runs, **query):
+        return {n: line["line"]["color"] for n, line in tab.lines("loss", runs, **query).items()}
+
+    limits(TAB_PATIENCE=0.01)
+    before = {run["name"]: run["colour"] for run in tab.table()["runs"]}
+    with log_to(tmp_path / "logs/a"):
+        log("loss", 1)
+    wait_for(lambda: "a" in tab.names())
+    assert colours(["d", "c"]) == {"d": before["d"], "c": before["c"]}
+    assert colours(["a"])["a"] not in before.values()
+    assert colours(["b"], group="lr").items() < colours(["b", "d"], group="lr").items()
+
+
+def test_a_train_run_shows_its_ranks_when_it_is_alone(network, tmp_path):
+    for name in "ab":
+        run = Train(tmp_path / name, reduce={"loss": "sum"})
+        run.start(ranks=2)
+        for rank in run.each_rank():
+            log("loss", rank + 1)
+            with sub_run("test"):
+                log("score", rank)
+        run.end()
+    tab = Tab(tmp_path)
+    assert tab.table()["keys"] == ["loss", "test/score"]
+    first, _ = names = tab.names()
+    assert [numbers(line["y"]) for line in tab.lines("loss", names).values()] == [[3], [3]]
+    assert [numbers(line["y"]) for line in tab.lines("loss", [first]).values()] == [[3], [1], [2]]
+    assert list(tab.lines("test/score", [first]))[1] == f"{first} rank_1/test"
+
+
+def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
+    for name, points in ("a", 10_000), ("b", 300_000):
+        with log_to(tmp_path / name):
+            log_series("loss", np.random.default_rng(0).random(points))
+    (tab := Tab(tmp_path)).table()
+    assert len({len(tab.get("chart", key="loss", run=name).data) for name in "ab"}) == 1
+
+
+@pytest.mark.parametrize(
+    ("route", "query", "cause"),
+    [
+        ("chart", {"run": "../secret"}, "run: there is no run named '../secret'"),
+        ("chart", {"run": ["b"] * 101}, "run is given 101 times, and the limit is 100"),
+        ("chart", {"key": "los"}, "key: no run has a scalar named 'los'"),
+        ("chart", {"group": "x"}, "group: no run's config has 'x'"),
+        ("chart", {"columns": 10**9}, "columns must be a number from 1 to 1500"),
+        ("chart", {"smoothing": "nan"}, "smoothing must be a number"),
+        ("chart", {"start": "x"}, "start must be a number"),
+        ("chart", {"start": 2, "stop": 1}, "start must be below stop"),
+        ("chart", {"log": "yes"}, "log must be true or false"),
+        ("runs", {"sort": "colour"}, "sort must be"),
+        ("runs", {"column": list("abcdefghijk")}, "column is given 11 times"),
+    ],
+)
+def test_a_bad_parameter_is_named(tab, tmp_path, route, query, cause):
+    with log_to(tmp_path / "secret"):
+        log("loss", 1)
+    answer = tab.get(route, **{"key": "loss", "run": "b"} | query)
+    assert (answer.status_code, answer.mimetype) == (400, "text/plain")
+    assert answer.text.startswith(cause)
+
+
+@pytest.mark.parametrize("more", [{}, {"group": "lr"}, {"time": "true"}, {"log": "true"}])
+@pytest.mark.parametrize("zoom", [(-9, -5), (50, 1e19), (0.2, 0.3), (1.5, 2.5)])
+def test_a_zoom_beside_the_points_is_no_error(tab, zoom, more):
+    assert tab.lines("loss", ["b", "c"], start=zoom[0], stop=zoom[1], smoothing=0.5, **more)
+
+
+def test_it_only_reads_and_serves_only_its_own_files(tab):
+    assert tab.get("runs", "POST").status_code == 405
+    assert tab.get("static/../routes.py").status_code == 404
+    assert tab.get("static/index.js").headers["X-Content-Type-Options"] == "nosniff"
+
+
+def test_it_does_not_follow_a_log_dir_out_of_the_folder(tab, tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/multistep_log_dir.txt").write_text(str(tmp_path / "logs"))
+    assert Tab(tmp_path / "results").names() == Tab(tmp_path / "not yet").names() == []
+
+
+def test_logdir_spec(tab, tmp_path):
+    assert Tab("", f"one:{tmp_path}/logs/b,two:{tmp_path}/logs/d").names() == ["one", "two"]
+
+
+def test_a_folder_that_cannot_be_read_is_said_to():
+    assert "ftp" in Tab("ftp://me:hidden@127.0.0.1/logs").table()["failure"]
+    assert "hidden" not in str(Tab("ftp://me:hidden@127.0.0.1/logs").table())
