@@ -1,5 +1,6 @@
 """Tune a small numpy network, and plot it on three timescales: batch, evaluation and epoch."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -67,4 +68,7 @@ if __name__ == "__main__":
     ).fit()
     if results.errors:
         raise results.errors[0]
-    print(f"\nSee the curves with:\n  tensorboard --logdir {results.experiment_path}")
+    folder = shlex.quote(results.experiment_path)
+    print("\nTo see the curves, run this and open http://localhost:6006/#multistep")
+    print(f"  tensorboard --logdir {folder}")
+    print(f"To rank the trials in this terminal:\n  multistep show {folder} --max epoch/accuracy")

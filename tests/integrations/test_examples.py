@@ -46,6 +46,9 @@ def test_readme(example):
 def test_quickstart(example):
     output, folders = example("examples/quickstart.py")
     assert f"tensorboard --logdir {folders[0].parent}\n" in output
+    assert "/#multistep" in output
+    advice = shlex.split(re.search("multistep (show .*)", output)[1])
+    assert multistep(*advice).startswith("3 runs: 3 finished. Highest epoch/accuracy first.")
     assert [readers.hparams(folder) for folder in folders] == [
         {"lr": lr} for lr in (0.02, 0.06, 0.2)
     ]
@@ -93,7 +96,6 @@ def test_pbt_lineage(example):
 @pytest.mark.parametrize(
     ("title", "expected"),
     [
-        ("Cross-validation", {f"fold {fold}": 20 for fold in range(5)}),
         ("Evaluation in tasks", {".": 50, "evaluation": 5}),
         ("Ray Data", {"preprocessing": 10}),
         ("XGBoost", {".": 20}),

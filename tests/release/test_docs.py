@@ -1,0 +1,73 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import our_warnings, run_script
+from ray_multistep_logger import log_series, log_to, read_scalars
+from ray_multistep_logger import SummaryWriter
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.stem: page.read_text() for page in (ROOT / "docs").glob("*.md")}
+BLOCKS = {
+    f"{name} {number}": block
+    for name, page in PAGES.items()
+    for number, block in enumerate(re.findall(r"```python\n(.*?)```", page, re.DOTALL), 1)
+    if name not in ("recipes", "slow")  # `test_examples.py` runs all of those
+}
+POINTS = {
+    "tune 1": {"train/loss": 2000, "ray/tune/accuracy": 20},
+    "train 1": {"train/loss": 300},
+    "train 2": {"train/loss": 1},
+    "steps 1": {"train/loss": 2},
+    "sub-runs 1": {"loss": 100},
+    "integrations 1": {"loss": 1},
+    "writers 1": {"loss": 1},
+    "trackers 1": {"loss": 1},
+    "trackers 2": {"loss": 1},
+}
+CHECKS = {
+    "reading 1": "assert (best['run'], list(points['value'])) == ('good', [2, 1])",
+    "reading 2": "assert list(loss['value']) == [1, 2]",
+    "figures 1": "assert open('loss.pdf', 'rb').read(4) == b'%PDF'",
+    "alerts 1": "assert len(callback._settings().alerts) == 3",
+    "alerts 2": "assert callable(tell_the_team)",  # `test_examples.py` has it post
+}
+
+
+def test_every_block_is_run():
+    assert set(BLOCKS) == {*POINTS, *CHECKS}
+
+
+@pytest.mark.parametrize("name", POINTS)
+def test_code_that_logs(example, tmp_path, name):
+    start = "import os\nos.environ['HOME'] = os.getcwd()\n"  # for Ray's default folder
+    token = Path.home() / ".ray"
+    if token.exists():
+        shutil.copytree(token, tmp_path / ".ray")
+    example("README.md", lambda _: start + BLOCKS[name])
+    frame = read_scalars(tmp_path, keys=list(POINTS[name]))
+    assert frame.groupby("key").size().to_dict() == POINTS[name]
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_other_code(tmp_path, name):
+    shutil.copytree(ROOT / "tests/data/0.2.0/pbt", tmp_path / "results/pbt")
+    for run, last in ("bad", 9), ("good", 1):
+        with log_to(tmp_path / "results/sweep" / run):
+            SummaryWriter().add_hparams({"lr": last}, {}, run_name=".")
+            for key in ("train/loss", "val/loss"):
+                log_series(key, [2, last])
+    assert our_warnings(run_script(tmp_path, f"{BLOCKS[name]}\n{CHECKS[name]}")) == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / file if file else page).exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
