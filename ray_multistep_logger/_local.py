@@ -56,7 +56,8 @@ def log_to(
             yield
         except BaseException as error:
             if not (isinstance(error, SystemExit) and not error.code):
-                local.outcome = "failed" if isinstance(error, Exception) else "interrupted"
+                has_failed = isinstance(error, (Exception, SystemExit))
+                local.outcome = "failed" if has_failed else "interrupted"
             raise
 
 

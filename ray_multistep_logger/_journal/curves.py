@@ -133,5 +133,5 @@ class AttemptCurves:
                     "values that are not finite",
                     (self._name, sub_run, key),
                     f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
-                    "TensorBoard's sample of the curve may not show that; plot_scalars does.",
+                    "TensorBoard's own charts may not show that. Its Multistep tab does.",
                 )

@@ -99,18 +99,14 @@ class Journal:
         self, messages: list[Message], stream: str = "", sender: str = "", attempt: Any = _CURRENT
     ) -> list[Update]:
         """Take one sender's messages. With no `attempt`, they are the current one's."""
-        if readings := [message for message in messages if isinstance(message, Readings)]:
-            for one in readings:
-                logged = self._curves.last.get(one.sub_run, {})
-                self.emit(self.system.add(one, logged) if self.system else [])
-            if len(readings) == len(messages):
-                return []
         if attempt not in (_CURRENT, self.attempt):
             self._trouble.lose(count_points(messages), _REPLACED)
             return []
         if self._hear:
             self._hear(messages, stream)
-        self._cut_back()
+        readings = [message for message in messages if isinstance(message, Readings)]
+        if len(readings) < len(messages) or not readings:
+            self._cut_back()
         part, emitted = self.marks.streams[stream], 0
         updates: list[Update] = []
         for message in messages:
@@ -130,6 +126,9 @@ class Journal:
                     emitted = len(updates)
                     self.marks.reach(stream, message.checkpoint)
         self.emit(updates[emitted:])
+        known = self._curves.last, self._earlier, self.marks.base.curves
+        for one in readings:
+            self.emit(self.system.add(one, known) if self.system else [])
         return updates
 
     def is_shared(self, sub_run: str) -> bool:

@@ -3,11 +3,12 @@
 They belong to the run and not to an attempt, so they are in no mark, and are never cut back.
 """
 
-from collections.abc import Container
+from collections.abc import Iterable
 
 from .._folders import join
 from .._messages import SCALAR, Readings, Update, pack_point
 from .._trouble import warn_once
+from .marks import Curves
 
 
 class SystemCurves:
@@ -16,14 +17,16 @@ class SystemCurves:
         self._steps: dict[str, int] = {}  # the last of each sub-run
         self._begun: set[tuple[str, str]] = set()  # an earlier process may have had this second
 
-    def add(self, readings: Readings, logged: Container[str]) -> list[Update]:
-        """`logged` has the keys that the training code has logged to the same sub-run."""
+    def add(self, readings: Readings, known: Iterable[Curves]) -> list[Update]:
+        """`known` has the last points that the training code has logged, in any attempt."""
         sub_run, wall_time, values = readings
         step = max(0, int(wall_time - self._started))
         if step <= self._steps.get(sub_run, -1):  # a restart was quick, or its clock is behind
             return []
         self._steps[sub_run] = step
-        for key in filter(logged.__contains__, values):
+        lasts = [curves.get(sub_run, {}) for curves in known]
+        logged = [key for key in values if any(isinstance(one.get(key), bytes) for one in lasts)]
+        for key in logged:
             warn_once(
                 ("system", key),
                 f"{join(sub_run, key)!r} is logged by the training code, so system_metrics leaves "

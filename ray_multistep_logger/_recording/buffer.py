@@ -186,4 +186,6 @@ class Buffer:
             one.set_step(step)
             one.writers |= writers
             one.rate_steps |= dict(*more)
-            one.resumed_steps = one.resumed_steps | one.rate_steps
+            marked = one.resumed_steps
+            later = {k: max(at, marked.get(k, at)) for k, at in one.rate_steps.items()}
+            one.resumed_steps = marked | later

@@ -17,23 +17,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Timer:
-    """Nearly every one is entered once. `others` are for threads, or calls, that share it."""
+    """Nearly every one is entered once. `others` are for threads and tasks that share it."""
 
     __slots__ = ("key", "others", "start")
     key: str
     start: float | None
-    others: dict[int, list[float]]
+    others: dict[object, list[float]]
 
     def __enter__(self) -> None:
         now = perf_counter()
         if self.start is None:  # Python switches threads at calls only, and there is none here
             self.start = now
         else:
-            self.others.setdefault(get_ident(), []).append(now)
+            self.others.setdefault(_caller(), []).append(now)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         start: Any
-        if self.others and (starts := self.others.get(get_ident())):
+        if self.others and (starts := self.others.get(_caller())):
             start = starts.pop()
         else:
             start, self.start = self.start, None
@@ -55,7 +55,7 @@ class Timer:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
                 f"key {key!r}: {function.__name__} is a generator, so calling it takes no time. "
-                f"To time the wait for each item, loop over timed({key!r}, {function.__name__}())"
+                "Time the code that waits for its items"
             )
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -68,6 +68,15 @@ class Timer:
 
         wrapper = call_async if inspect.iscoroutinefunction(function) else call
         return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+def _caller() -> object:
+    import asyncio
+
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # this thread runs no event loop
+        return get_ident()
 
 
 @overload
@@ -86,20 +95,20 @@ def timed(key: str, iterable: Any = None) -> Any:
 
     CUDA work is asynchronous. To time it, call `torch.cuda.synchronize()` at the end of the block.
     """
-    if type(key) is not str or not key:  # `log` checks the rest
+    if type(key) is not str or not key.strip():  # `log` checks the rest
         key = checks.to_key(key)
     if iterable is None:
         timer = Timer()  # with no `__init__`, which would be one more call
         timer.key, timer.start, timer.others = key, None, {}
         return timer
     if not (isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")):
-        raise TypeError(
-            f"key {key!r}: timed takes an iterable, got {checks.describe(iterable)}. "
-            "To give a step, call set_step"
+        got = checks.describe(iterable) + ". To give a step, call set_step" * (
+            type(iterable) is int
         )
-    if isinstance(iterable, Sized):
-        return _TimedSized(key, iterable)
-    return _items(key, iterable) if isinstance(iterable, Iterator) else _Timed(key, iterable)
+        raise TypeError(f"key {key!r}: timed takes what a plain `for` can loop over, got {got}")
+    if isinstance(iterable, Iterator):
+        return (_SizedIterator if isinstance(iterable, Sized) else _items)(key, iterable)
+    return (_TimedSized if isinstance(iterable, Sized) else _Timed)(key, iterable)
 
 
 class _Timed(Generic[T]):
@@ -115,6 +124,20 @@ class _Timed(Generic[T]):
 class _TimedSized(_Timed[T]):
     def __len__(self) -> int:
         return len(self._iterable)
+
+
+class _SizedIterator(_TimedSized[T]):
+    """Such as that of torch's `DataLoader`."""
+
+    def __init__(self, key: str, iterable: Any) -> None:
+        super().__init__(key, iterable)
+        self._items: Iterator[T] = _items(key, iterable)
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        return next(self._items)
 
 
 def _items(key: str, iterable: Iterable[T]) -> Iterator[T]:

@@ -55,7 +55,10 @@ class Rules:
         """Raise, and change nothing, if a pattern or a key that is in use has another rule."""
         for key in patterns:
             if (earlier := self.given.get(key) or in_use.get(key, rule)) != rule:
-                raise ValueError(f"{key!r} is aggregated by {earlier}, so it cannot be by {rule}")
+                raise ValueError(
+                    f"{key!r} is aggregated with how={list(earlier.how)}, every={earlier.every} "
+                    f"and keep={earlier.keep} already, and that cannot be changed"
+                )
         self.given |= dict.fromkeys(patterns, rule)
         self._patterns |= {key: rule for key in patterns if "*" in key}
 
@@ -75,6 +78,7 @@ class _Open(NamedTuple):
     low: float
     high: float
     since: float  # the time of the previous window's last point. NaN for an attempt's first
+    carried: float  # the sum of windows just before it that took no time, and so gave no rate
     written: bool  # a checkpoint has closed it, and only more of the same step opens it again
 
 
@@ -100,9 +104,9 @@ class Window(Track):
         by_key = (
             {self.key: self._pack(self.key, raw, raw["value"])} if self.rule.keep and data else {}
         )
-        since_last = EXACT_POINT.unpack(held.last)[0] if held else np.nan
-        if held and held.written and raw["step"][0] != EXACT_POINT.unpack(held.last)[1]:
-            held = None
+        since, carried = (held.since, held.carried) if held else (np.nan, 0.0)
+        if held and held.written and raw["step"][0] != (end := EXACT_POINT.unpack(held.last))[1]:
+            since, carried, held = end[0], carried + held.total if end[0] <= since else 0.0, None
 
         # The open window goes in front, as one point that has a value for each operation.
         points = np.frombuffer(held.last + data, EXACT_POINTS) if held else raw
@@ -120,21 +124,37 @@ class Window(Track):
                 folded.append(operation.reduceat(values, starts))
         total, low, high = folded
         counts[0] += held.values - 1 if held else 0
-        since = np.append(held.since if held else since_last, lasts["time"][:-1])
-        state = counts[-1], total[-1], low[-1], high[-1], since[-1]
+        begins = np.append(since, lasts["time"][:-1])
+        seconds, rates = lasts["time"] - begins, total
+        if "rate" in self.rule.how:
+            rates, carried = _rates(total, seconds, carried)
+        state = counts[-1], total[-1], low[-1], high[-1], begins[-1], carried
         self._open = _Open(lasts[-1].tobytes(), *state, closing)
 
         last = np.where(np.isnan(low), np.nan, lasts["value"])  # a NaN shows in every point
         results = {"mean": total / counts, "sum": total, "min": low, "max": high, "last": last}
         if closed := len(starts) - (not closing):
             for key, how in zip(self.rule.keys(self.key), self.rule.how, strict=True):
-                at, values = lasts[:closed], results.get(how, total)[:closed]
+                at, values = lasts[:closed], results.get(how, rates)[:closed]
                 if how == "rate":  # which needs a start, and some time since
-                    known = (seconds := at["time"] - since[:closed]) > 0
-                    at, values = at[known], values[known] / seconds[known]
+                    at, values = at[known := seconds[:closed] > 0], values[known]
                 if len(at):
                     by_key[key] = self._pack(key, at, values)
         return by_key
 
     def _pack(self, key: str, at: Any, values: Any) -> bytes:
         return pack_many(key, at["time"], at["step"], values, self._source_exact, self._trouble)
+
+
+def _rates(totals: Any, seconds: Any, carried: float) -> tuple[Any, float]:
+    """A window that took no time, as in `log_series`, adds its sum to the next one's.
+
+    Give each window's rate, and what was carried into the last window.
+    """
+    firsts = np.flatnonzero(np.append(True, ~(seconds[:-1] <= 0)))
+    sums = totals.copy()
+    with np.errstate(all="ignore"):
+        sums[0] += carried
+        carried = totals[firsts[-1] : -1].sum() + (carried if len(firsts) == 1 else 0.0)
+        sums[np.append(firsts[1:], len(sums)) - 1] = np.add.reduceat(sums, firsts)
+        return sums / seconds, carried

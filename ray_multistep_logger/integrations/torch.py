@@ -33,7 +33,10 @@ def allow_log_in_compile() -> None:
         ) from error
 
     schema = "(str key, Tensor value, SymInt? step, Tensor? step_tensor) -> ()"
-    operator = torch.library.custom_op("multistep::log", _log, mutates_args=(), schema=schema)
+    tags = [torch.Tag.cudagraph_unsafe]  # it reads the value on the host
+    operator = torch.library.custom_op(
+        "multistep::log", _log, mutates_args=(), schema=schema, tags=tags
+    )
     operator.register_fake(lambda *arguments: None)
     operator.register_effect(EffectType.ORDERED)  # or the compiler drops a call that gives nothing
     substitute(log)(_log_in_graph)
@@ -44,9 +47,13 @@ def _log(key: str, value: Any, step: int | None, step_tensor: Any) -> None:
 
 
 def _log_in_graph(key: str, value: Any, step: Any = None) -> None:
-    if not isinstance(value, torch.Tensor):
-        value = torch.ones((), dtype=torch.float64) * value
     if step is None or isinstance(step, int):
-        torch.ops.multistep.log(key, value.detach(), step, None)
+        torch.ops.multistep.log(key, _to_tensor(value), step, None)
     else:
-        torch.ops.multistep.log(key, value.detach(), None, torch.as_tensor(step).detach())
+        torch.ops.multistep.log(key, _to_tensor(value), None, _to_tensor(step))
+
+
+def _to_tensor(number: Any) -> Any:
+    if isinstance(number, torch.Tensor):
+        return number.detach()
+    return torch.ones((), dtype=torch.float64) * number

@@ -16,6 +16,7 @@ STEPS = {
     "counted": lambda step: None,
     "set": lambda step: set_step(10 * step),
     "int": lambda step: 10 * step,
+    "float": lambda step: 20_000_001.0 + step if step else 0.0,
     "tensor": lambda step: torch.tensor(10 * step),
 }
 

@@ -59,14 +59,13 @@ def test_a_window_begins_at_the_last_point_of_the_one_before(work, tmp_path, flu
     }
 
 
-def test_a_window_in_which_no_time_has_passed_has_no_rate(work):
+def test_windows_that_take_no_time_count_in_the_next_rate(work, tmp_path):
     with testing.capture() as points:
-        aggregate("tokens", "rate")
-        work(2)
-        log_series("tokens", [1, 2])
-        work(1, seconds=-1)
-        work(1)
-    assert points == [("tokens", 5, 1), ("tokens", 5, 5)]
+        aggregate("tokens", "rate", every=10)
+        for _ in range(4):
+            work(1, tokens=1, seconds=0.5)
+            log_series("tokens", [1] * 99)
+    assert points == [("tokens", 200, step) for step in (109, 209, 309)]
 
 
 def test_a_step_that_goes_on_after_a_checkpoint_keeps_its_start(network, work, tmp_path):

@@ -159,6 +159,26 @@ def test_an_iterable_keeps_its_length_and_can_be_used_again(logged):
     assert not hasattr(timed("t", iter("abc")), "__len__")
 
 
+def test_a_data_loaders_iterator_is_still_one(logged):
+    from torch.utils.data import DataLoader
+
+    batches = timed("t", iter(DataLoader([1, 2, 3])))
+    assert (len(batches), next(batches), list(batches), len(logged())) == (3, 1, [2, 3], 3)
+
+
+def test_asyncio_tasks_share_one_timer(clock, logged):
+    async def work(timer, seconds):
+        with timer:
+            clock.wait(seconds)
+            await asyncio.sleep(0)
+
+    async def both(timer):
+        await asyncio.gather(work(timer, 1), work(timer, 2))
+
+    asyncio.run(both(timed("t")))
+    assert logged() == [(0, 3), (1, 2)]
+
+
 def test_with_aggregate(clock, logged):
     aggregate("t", "mean", every=2)
     for step, _ in enumerate(timed("t", clock.loader([1, 3, 5, 9, 1]))):
@@ -183,9 +203,9 @@ def test_after_a_restart_on_train_each_wait_has_its_own_step(clock, network, tmp
     ("call", "cause"),
     [
         (lambda: timed(print), "a key must be a str"),
-        (lambda: timed(""), "is blank"),
+        (lambda: timed(" "), "is blank"),
         (lambda: timed("t", 3), "To give a step, call set_step"),
-        (lambda: timed("t")(Clock.loader), r"loop over timed\('t', loader\(\)\)"),
+        (lambda: timed("t")(Clock.loader), "loader is a generator"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(call, cause):
