@@ -45,7 +45,7 @@ class Trouble:
         if self._told[kind] < _limits.ALERTS_IN_FULL and self.is_new((kind, topic)):
             self._told[kind] += 1
             is_last = self._told[kind] == _limits.ALERTS_IN_FULL
-            warn(message + f" No more is said of {kind}." * is_last)
+            warn(message + f" Further warnings of {kind} are not shown." * is_last)
 
     def lose(self, points: int, cause: str) -> None:
         if points:

@@ -1,8 +1,7 @@
 """Rules that notice a run which hangs or diverges. Pass them as `alerts=[...]`.
 
-Every rule has an `action`. With "warn" the run goes on. "retry" ends the attempt, even in the
-middle of a step, and counts as one failure against Ray's `max_failures`. "fail" ends the run as
-failed.
+Every rule has an `action`. With "warn" the run goes on. "retry" kills the run, even in the
+middle of a step, and Ray starts it again if `max_failures` allows. "fail" ends the run as failed.
 """
 
 import math
@@ -75,10 +74,10 @@ class OutOfRange:
 
 @dataclass(frozen=True)
 class Stalled:
-    """Fires when a running attempt gives no point, result or checkpoint for `seconds`.
+    """Fires when a running trial gives no point, result or checkpoint for `seconds`.
 
-    `first` is the allowance for an attempt's first one, and is `seconds` by default. Time spent
-    paused, or waiting for resources or for the driver, does not count.
+    After each start or restart, the trial has `first` seconds for its first one. By default that is
+    `seconds`. Time spent paused, or waiting for resources or for the driver, does not count.
     """
 
     seconds: float

@@ -108,7 +108,7 @@ def open_store(kind, place):
 
 
 def download(location, folder):
-    filesystem = location.filesystem()
+    filesystem = location.remote or fs.LocalFileSystem()
     for info in filesystem.get_file_info(fs.FileSelector(location.path, recursive=True)):
         if info.is_file:
             target = Path(folder, info.path.removeprefix(location.path + "/"))

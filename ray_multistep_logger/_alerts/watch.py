@@ -109,7 +109,7 @@ class Watch:
         texts = [_text(alert) for alert in alerts if alert.action == action]
         return None if action == "warn" else Ending(texts[0], may_retry)
 
-    def settle(self, outcome: str = "The attempt was over already.") -> list[Alert]:
+    def settle(self, outcome: str = "It had already stopped, so nothing was done.") -> list[Alert]:
         """Announce and record what was found. `outcome` is said of the rules that act."""
         found, self.found = self.found, []
         self._monitor.due.pop(self._folder, None)

@@ -56,5 +56,7 @@ class Names:
                 return str.__str__(self._rename(typed))
             except BaseException as error:  # anybody's tracker
                 cause = type(error).__name__
-        self._warn("rename", f"fails to rename {typed!r} ({cause}), so it is given that name.")
+        self._warn(
+            "rename", f"fails to rename {typed!r} ({cause}), so that name is sent unchanged."
+        )
         return typed

@@ -68,8 +68,9 @@ class Collector:
             if self._call is not None and self._has_started:
                 self._trouble.warn_once(
                     "stuck",
-                    f"the mailbox actor has not answered for {_limits.COLLECT_PATIENCE:.0f} s at "
-                    "the end of the run, so the last points that workers sent to it may be lost.",
+                    "the actor that carries points to the driver has not answered for "
+                    f"{_limits.COLLECT_PATIENCE:.0f} s at the end of the run, so the last points "
+                    "may be lost.",
                 )
         if self._actor is not None:
             transport.current.kill(self._actor)
@@ -103,8 +104,8 @@ class Collector:
         except ConnectionError as error:
             self._trouble.warn_once(
                 "mailbox",
-                f"the mailbox actor died ({error}) and is being replaced. "
-                "Workers that are still running will send their points again.",
+                f"the actor that carries points to the driver died ({error}) and is being "
+                "replaced. Workers that are still running will send their points again.",
             )
             self._replace()
             return None

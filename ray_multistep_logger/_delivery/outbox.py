@@ -92,7 +92,7 @@ class Outbox:
         if not self._insist():
             self._trouble.warn_once(
                 "unreachable",
-                f"{self._address.run} cannot reach the driver's mailbox. Its points are kept, and "
+                f"{self._address.run} cannot reach the driver. Its points are kept, and "
                 "will be sent again.",
             )
         if self._size > _limits.UNDELIVERED:
@@ -118,7 +118,7 @@ class Outbox:
             warn_once(
                 ("unsent", self._address),
                 f"in {self._address.run}, up to {unsent:,} points were dropped: "
-                "its mailbox could not be reached. The run may be over.",
+                "the driver could not be reached. Wait for your tasks before the trial ends.",
             )
 
     def _end(self) -> int:
@@ -181,5 +181,5 @@ class Outbox:
         self._trouble.warn_once(
             "full",
             f"{self._address.run} holds {_limits.UNDELIVERED >> 20} MiB of points that "
-            "nothing is taking. Newer ones are dropped, and counted, until there is room.",
+            "the driver has not taken. Newer ones are dropped, and counted, until there is room.",
         )

@@ -44,6 +44,6 @@ class BaselineFilter:
             "started over",
             f"a run resumed from a checkpoint at which {join(*curve)!r} had reached step {marked}, "
             f"but logs it from step {steps.min()} again. That hides its earlier points from there "
-            "on. Restore the step with the checkpoint, or leave it out, and it counts itself.",
+            "on. Restore the step with the checkpoint, or pass no step, so that it is counted.",
         )
         return points

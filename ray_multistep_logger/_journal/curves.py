@@ -17,7 +17,7 @@ from .marks import Curves, Mark, step_of, steps_of
 from .order import OrderedTail
 from .points import first_step, from_array, is_relative, to_array
 
-_OTHER_KIND = "were of another kind than their key's first"
+_OTHER_KIND = "were of another kind, such as image or scalar, than their key's first point"
 _SURELY_FINITE = bytes(set(range(256)) - {0x7F, 0xFF})  # as the last byte of a float32
 _NONE: dict[str, Any] = {}
 

@@ -30,7 +30,7 @@ from .mark_builder import MarkBuilder
 from .marks import Curves, Mark, overlay, steps_of
 from .system import SystemCurves
 
-_REPLACED = "came late from an attempt that had been replaced"
+_REPLACED = "came late, from a worker or task that was started before a restart"
 _CURRENT = object()
 
 

@@ -176,11 +176,11 @@ def set_step(step: Any) -> None:
 def aggregate(
     keys: str | Sequence[str], how: str | Sequence[str], *, every: int = 1, keep: bool = False
 ) -> None:
-    """Combine the later scalars of some keys within each step, or each window of steps.
+    """From now on, combine the values of some keys within each step, or each window of steps.
 
-    A window's point is at the last step logged in it. It is written when a later step, a checkpoint
-    or the end of the trial closes the window. Giving the same rule again changes nothing, and
-    giving another for the same key or pattern raises.
+    After `aggregate("loss", "mean", every=100)`, steps 0 to 99 are a window, and give one point at
+    step 99. That point is written when a later step is logged, a checkpoint is saved or the trial
+    ends. Repeating a call changes nothing, and other arguments for the same key raise.
 
     Args:
         keys: A key, or several. `*` matches any text. An exact key wins, and then the first match.

@@ -70,5 +70,6 @@ def _contained(job: Job) -> None:
         job()
     except Exception as error:  # with this thread gone, every later point would be lost
         warn_once(
-            ("pump", type(error).__name__), f"passing points on failed, and will go on: {error!r}"
+            ("pump", type(error).__name__),
+            f"an internal error came while sending points. Logging goes on: {error!r}",
         )

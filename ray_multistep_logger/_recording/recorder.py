@@ -23,7 +23,7 @@ FORKED = (
     "delivered and are dropped. Return the values to the parent process and log them there."
 )
 NOT_RESUMED = Resume({}, {}, False, None)
-_ENDED = "a point was logged after its trial or block had ended, so it is dropped."
+_ENDED = "a point was logged after its trial or `log_to` block had ended, so it is dropped."
 
 
 class Outlet(Protocol):

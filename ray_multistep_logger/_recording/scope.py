@@ -138,9 +138,10 @@ class Scope:
         ):
             self.recorder.trouble.warn_once(
                 "guessed",
-                "the checkpoint that this run resumes has no readable mark, so steps that count "
-                f"themselves go on after their last stored point, as {track.key!r} does after "
-                f"step {track.count_from}. Points from after the checkpoint stay in the curves.",
+                "multistep_marks/ has no record of the checkpoint that this run resumes. So keys "
+                f"that are logged with no step go on after their last stored point: {track.key!r} "
+                f"after step {track.count_from}. Points from after the checkpoint stay in the "
+                "curves.",
             )
         return checks.to_step(track.key, track.next_step())
 

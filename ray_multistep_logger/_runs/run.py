@@ -59,8 +59,8 @@ class Run:
             return Mark(0, steps, {})
         count_from = time.time_ns() // 1000  # beyond any count, and beyond an earlier such guess
         warn(
-            f"{self.journal.name} resumes, and neither its checkpoint's mark nor its events can be "
-            f"read. Steps that count themselves go on after {count_from}, to hide no stored point."
+            f"{self.journal.name} resumes, but its earlier logs cannot be read. Keys that are "
+            f"logged with no step go on after {count_from}, to hide no stored point."
         )
         return Mark(0, {}, {}, count_from)
 

@@ -46,11 +46,6 @@ class Location(NamedTuple):
     def name(self) -> str:
         return posixpath.basename(self.path.replace(os.sep, "/"))
 
-    def filesystem(self) -> Any:
-        from pyarrow.fs import LocalFileSystem
-
-        return LocalFileSystem() if self.remote is None else self.remote
-
     def names(self) -> list[str]:
         """List the folder, which need not exist."""
         if self.remote is None:
@@ -170,6 +165,6 @@ def open_log_dir(log_dir: str | None, trouble: Trouble) -> Location | None:
         return Location.parse(log_dir) if log_dir else None
     except (ValueError, OSError) as error:
         trouble.warn_once(
-            "log_dir", f"cannot open log_dir: {error}. The events go where they would without it."
+            "log_dir", f"cannot open log_dir: {error}. Event files go to the default folder."
         )
         return None

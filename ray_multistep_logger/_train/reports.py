@@ -45,7 +45,7 @@ def count_at(resume: Resume, marks: MarkFiles, store: Store, folder: Location) -
     steps = [s for keys in resume.steps.values() for k, s in keys.items() if k.startswith(PREFIX)]
     if steps:
         warn(
-            "the checkpoint that this run resumes has no readable mark, so its reports go on after "
-            f"the last one stored, number {max(steps)}."
+            "multistep_marks/ has no record of the checkpoint that this run resumes, so its "
+            f"reports are counted on from the last stored report, number {max(steps)}."
         )
     return int(max(steps, default=resume.count_from or 0))

@@ -60,9 +60,9 @@ class Results:
             return points
         self._trouble.warn_once(
             "shared",
-            f"{min(self.logged.intersection(points.by_key))!r} is both logged and reported, on "
-            "different axes. TensorBoard gets the logged points only. Set `result_prefix` to see "
-            "both.",
+            f"{min(self.logged.intersection(points.by_key))!r} is both logged and reported, "
+            "with different steps. TensorBoard gets only the logged points. Set `result_prefix` "
+            "to see both.",
         )
         return points._replace(
             by_key={k: p for k, p in points.by_key.items() if k not in self.logged}

@@ -200,7 +200,7 @@ def test_a_full_buffer_drops_the_newest_and_the_driver_counts(tmp_path, network,
     assert kept == list(range(len(kept)))
     assert stored_steps(run.folder, "later") == [0, 1]
     from_worker, count = warned()
-    assert "nothing is taking" in from_worker
+    assert "driver has not taken" in from_worker
     assert f"{20_000 - len(kept):,} points were dropped" in count
 
 
@@ -218,7 +218,7 @@ def test_a_mailbox_killed_after_the_last_poll_is_replaced(tmp_path, network, war
     run.end()
     assert curves(run.folder) == {"a": line(range(4))}
     [warning] = warned()
-    assert "mailbox actor died" in warning
+    assert "to the driver died" in warning
 
 
 def test_a_worker_that_ends_with_no_mailbox_says_how_much_is_lost(tmp_path, network, warned):

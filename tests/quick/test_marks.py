@@ -198,7 +198,7 @@ def test_a_damaged_mark_loses_no_history(run, warned, damage):
         "b": [0, 1, 2, 3],
     }
     [warning] = warned()
-    assert "no readable mark" in warning
+    assert "no record of the checkpoint" in warning
 
 
 def failing(method, times):
@@ -232,7 +232,7 @@ def test_a_store_that_stays_unreadable_starts_no_count_over(run, warned, limits,
     checkpoint(run)
     run.callback.get_state()
     with monkeypatch.context() as patch:
-        for name in ("filesystem", "read", "open"):
+        for name in ("read", "open"):
             patch.setattr(Location, name, failing(getattr(Location, name), 10**9))
         crash(run)
     log("a", 2)

@@ -225,8 +225,8 @@ def test_a_window_stays_small_and_outlives_flush_and_an_exception(tmp_path):
         ({"keep": "no"}, "keep must be"),
         ({"keys": 3}, "keys must be a str"),
         ({"keys": " "}, "blank"),
-        ({"keys": ["b", "t/*"], "how": "max"}, r"'t/\*' is aggregated by"),
-        ({"keys": "t/used", "how": "max"}, "'t/used' is aggregated by"),
+        ({"keys": ["b", "t/*"], "how": "max"}, r"'t/\*' is aggregated with"),
+        ({"keys": "t/used", "how": "max"}, "'t/used' is aggregated with"),
     ],
 )
 def test_a_wrong_rule_raises_and_changes_nothing(arguments, cause):

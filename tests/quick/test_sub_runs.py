@@ -168,7 +168,7 @@ def test_one_that_outlives_its_run_or_has_none_warns_once(run, warned):
         with sub_run("none"):
             log("a", 1)
     outlived, homeless = warned()
-    assert "The run may be over" in outlived
+    assert "Wait for your tasks" in outlived
     assert "belongs to no run" in homeless
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from helpers import our_warnings, run_script
-from ray_multistep_logger import log_series, log_to, read_scalars
-from ray_multistep_logger import SummaryWriter
+from ray_multistep_logger import SummaryWriter, log_series, log_to, read_scalars
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.stem: page.read_text() for page in (ROOT / "docs").glob("*.md")}
@@ -64,10 +63,13 @@ def test_other_code(tmp_path, name):
     assert our_warnings(run_script(tmp_path, f"{BLOCKS[name]}\n{CHECKS[name]}")) == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name
+)
 def test_links(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

@@ -148,7 +148,7 @@ def test_a_mailbox_that_keeps_dying(healthy, warned):
             keep_logging(ALLOWED)
 
     healthy(train, first=30)
-    assert any("mailbox actor died" in warning for warning in warned())
+    assert any("to the driver died" in warning for warning in warned())
 
 
 def test_points_that_wait_for_the_result_or_in_a_window(healthy):

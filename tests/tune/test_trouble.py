@@ -36,7 +36,7 @@ def test_a_killed_mailbox_is_replaced(tmp_path, warned):
     folder = run(train, tmp_path, callbacks=[MultiStepLoggerCallback(live_interval=0.5)])
     assert curves(folder) == {"a": line(range(4))}
     [warning] = warned()
-    assert "mailbox actor died" in warning
+    assert "to the driver died" in warning
     wait_for(lambda: not mailboxes())
 
 
@@ -65,7 +65,7 @@ def test_a_mailbox_killed_as_a_stopper_ends_the_run_is_replaced(tmp_path, monkey
     folder = run(train, tmp_path, callbacks=callbacks, stop=Everything())
     assert curves(folder) == {"a": [(0, 0)]}
     [warning] = warned()
-    assert "mailbox actor died" in warning
+    assert "to the driver died" in warning
 
 
 @pytest.mark.long
