@@ -28,8 +28,7 @@ def draw_chart(axes: Any, traces: dict[int, Trace], view: View, *, raw: bool) ->
         if trace.band:
             axes.fill_between(trace.x, *trace.band, color=colour, alpha=0.25, linewidth=0)
         _draw_marks(axes, trace, colour, limits, raw)
-        known = np.pad(~np.isnan(trace.y), 1)
-        alone = known[1:-1] & ~known[:-2] & ~known[2:]  # no line would show these
+        alone = trace.alone()
         dots = {"marker": ".", "markevery": list(alone)} if alone.any() else {}
         width = 1.4 if len(traces) <= 10 else 1.0
         [lines[number]] = axes.plot(

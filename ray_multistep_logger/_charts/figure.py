@@ -47,10 +47,10 @@ def plot_scalars(
 
     Args:
         path: What `read_scalars` takes, or a DataFrame that it gave.
-        keys: As for `read_scalars`. By default all, less Ray's own timings, and system metrics.
+        keys: As for `read_scalars`. By default, Ray's timings and system metrics are left out.
         smoothing: From 0 to below 1, as TensorBoard's slider.
         log_scale: Whether the y axis is logarithmic.
-        x: "step", or "time" for the minutes since each run's first point.
+        x: "step", or "time" for the minutes since each run's first plotted point.
         lineage: As for `read_scalars`.
         group_by: A config value, or several. Runs that share them are drawn as their mean.
         ax: Your own axes, in which to draw one key. The figure of those axes is returned.
@@ -127,6 +127,7 @@ def _frame(path: Any, patterns: Any, lineage: bool, group_by: list[str]) -> pd.D
     if missing := [column for column in needed if column not in frame]:
         raise ValueError(
             f"the DataFrame has no column {some_of(missing)}. "
-            "Make it with read_scalars, which adds some only for `lineage` and `config`"
+            "read_scalars adds some only for `lineage` and `config`, and `group_by` takes single "
+            "config values such as 'opt/lr'"
         )
     return frame

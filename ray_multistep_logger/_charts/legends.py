@@ -18,7 +18,7 @@ def style(index: int) -> tuple[str, int]:
     if index < 10:
         return f"#{_COLOURS.split()[index]}", 0
     # Hues a golden angle apart never repeat, whatever the period of a grid search.
-    red_green_blue = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.38, 0.5, 0.62)[index % 3], 0.7)
+    red_green_blue = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.44, 0.53, 0.62)[index % 3], 0.7)
     return "#" + bytes(int(255 * part) for part in red_green_blue).hex(), index // 10 % DASHES
 
 

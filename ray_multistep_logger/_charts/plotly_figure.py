@@ -14,7 +14,7 @@ from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk
 _DASHES = ("solid", "dash", "dashdot", "dot", "longdashdot", "longdash")
 _SYMBOLS = {NOT_FINITE: "x", RESTART: "triangle-down", ALERT: "diamond", ENDED: "circle-open"}
 _HEIGHTS = {NOT_FINITE: 0.98, RESTART: 0.03, ALERT: 0.92}  # on an axis of their own, from 0 to 1
-_TEXTS = {NOT_FINITE: "NaN, infinite, or not on a log scale", RESTART: "Restart"}
+_TEXTS = {NOT_FINITE: "NaN or infinite, or on a log axis 0 or below", RESTART: "Restart"}
 
 
 def find_plotly() -> Path | None:
@@ -89,8 +89,7 @@ def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[st
     elif view.smoothing:
         details.append("%{customdata[0]:.6~g} before smoothing")
         extra = [trace.raw]
-    known = np.pad(~np.isnan(trace.y), 1)
-    has_dots = len(trace.x) <= 60 or (known[1:-1] & ~known[:-2] & ~known[2:]).any()
+    has_dots = len(trace.x) <= 60 or trace.alone().any()
     return {
         "x": _array(trace.x),
         "y": _array(trace.y),
@@ -122,7 +121,7 @@ def _band(trace: Trace, edges: Any, colour: str, alpha: float, view: View) -> di
         "mode": "lines",
         "hoverinfo": "skip",
     }
-    return look | {"x": x, "y": y, "line": {"color": _faded(colour, alpha + 0.15), "width": 0.7}}
+    return look | {"x": x, "y": y, "line": {"color": _faded(colour, alpha + 0.35), "width": 1}}
 
 
 def _marks(trace: Trace, kind: str, colour: str) -> list[dict[str, Any]]:

@@ -29,7 +29,8 @@ class StoredTraces:
         while self._bins + _CURVE * len(self._curves) > _limits.KEPT_BINS and len(self._curves) > 1:
             self._bins -= len(self._curves.popitem(last=False)[1].bins.points)
         restarts = restarts_of(run, pieces)
-        began = min(piece.folder.began for piece in pieces)
+        folders = [p.folder for p in pieces] + [r.folder for r in run.owner.members.values()]
+        began = min(folder.began for folder in folders)
         rewinds = curve.rewinds if restarts is None else []
         cells = cells_in_view(curve, began, view)
         return to_trace(Line(cells, key, began, restarts or [], rewinds, run.alert_marks()), view)

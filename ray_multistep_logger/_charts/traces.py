@@ -57,6 +57,11 @@ class Trace(NamedTuple):
     is_group: bool = False  # then `points` counts runs
     band: tuple[Floats, Floats] | None = None  # a group's spread
 
+    def alone(self) -> NDArray[np.bool_]:
+        """Tell which places have a gap on both sides, so that no line would show them."""
+        known = np.pad(~np.isnan(self.y), 1)
+        return np.asarray(known[1:-1] & ~known[:-2] & ~known[2:])
+
     def is_dense(self) -> bool:
         return bool(np.any(self.points > 1))
 
@@ -154,8 +159,10 @@ def bulk(traces: list[Trace], view: View) -> tuple[float, float] | None:
     lows, highs = np.transpose(extents)
     low, high = sorted(extents, key=lambda pair: np.abs(pair).max())[(len(extents) - 1) // 2]
     reach = 4 * max(high - low, _middle(np.abs(highs - high)), _middle(np.abs(lows - low)))
+    reach = reach or 10 * abs(high) or np.inf  # most curves are constants, or single points
     low, high = lows[lows >= low - reach].min(), highs[highs <= high + reach].max()
-    if view.fit_below < 1 and high - low >= view.fit_below * (max(ends) - min(ends)):
+    size = max(high - low, abs(low), abs(high), 1)  # so that no good accuracy is left out unasked
+    if view.fit_below < 1 and size >= view.fit_below * (max(ends) - min(ends)):
         return None
     margin = 0.08 * ((high - low) or abs(high) or 1)
     low, high = low - margin, high + margin

@@ -23,21 +23,27 @@ def draw_curves(
     """Draw the first few. With no colours to tell them apart, draw only the first."""
     width = max(20, console.width - _LABELS)
     shown = curves[: len(_COLOURS) if console.color_system and not console.no_color else 1]
-    drawn = [t for _, run, key in shown if (t := traces.trace(run, key, View(columns=2 * width)))]
+    each = (traces.trace(run, key, View(columns=2 * width)) for _, run, key in shown)
+    pairs = zip(_COLOURS, each, strict=False)
+    by_colour = {colour: t for colour, t in pairs if t and np.isfinite(t.y).any()}
+    drawn = list(by_colour.values())
     title = Text(
         f"\n{shorten(printable(name), width // 2)}:", "bold", no_wrap=True, overflow="ellipsis"
     )
     for (label, _, _), colour in zip(shown, _COLOURS, strict=False):
         title.append(f" {label}", f"not bold {colour}")
-    if not any(np.isfinite(trace.y).any() for trace in drawn):
+    if not drawn:
         return title.append(" has no finite value", "not bold")
     limits = bulk(drawn, View(fit_below=_limits.FLAT_SHARE)) if len(drawn) > 1 else None
+    low, high = min(np.nanmin(t.low) for t in drawn), max(np.nanmax(t.high) for t in drawn)
+    if low == high != 0:  # the library would draw any constant from 0 to 1
+        limits = low - abs(low) / 10, high + abs(high) / 10
     options = {"y_min": limits[0], "y_max": limits[1]} if limits else {}
     # A line through each column's lowest and highest value hides no spike.
     picture = plot_to_string(
         xs=[trace.x.repeat(2) for trace in drawn],
         ys=[np.column_stack([trace.low, trace.high]).ravel() for trace in drawn],
-        color=list(_COLOURS),
+        color=list(by_colour),
         lines=True,
         width=width,
         height=HEIGHT - 4,

@@ -84,7 +84,7 @@ class Screen:
         curves = [
             draw_curves(key, self._curves_of(key), self._traces, self._console) for key in keys
         ]
-        advice = "Choose with --keys, or see everything with --json."
+        advice = "Choose with --keys, or see all runs with --json."
         left_out = [Text(f"Left out: {', '.join(self._left_out)}. {advice}", "dim")] * bool(
             self._left_out
         )

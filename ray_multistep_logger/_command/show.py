@@ -15,7 +15,7 @@ from .._charts.stored import StoredTraces
 from .._events.logs import Spill
 from .._events.reader import Reading
 from .._reading.keys import choose_keys, describe_missing, is_shown_unasked
-from .._reading.overview import Row, rank, to_rows
+from .._reading.overview import Row, keys_by_name, rank, to_rows
 from .._reading.runs import StoredRuns
 from .._reading.sources import describe_no_files
 from .._trouble import some_of
@@ -64,7 +64,7 @@ def show(paths: Sequence[str], question: Question, *, watch: bool, as_json: bool
 def _answer(stored: StoredRuns, paths: Sequence[str], question: Question) -> Answer:
     if not (rows := to_rows(stored)):
         raise ValueError(describe_no_files(paths))
-    keys = {name: metric.key for row in rows for name, metric in row.metrics.items()}
+    keys = keys_by_name(rows)
 
     def named(pattern: str) -> list[str]:
         """A sub-run's key can be typed with or without the sub-run."""
@@ -82,8 +82,7 @@ def _answer(stored: StoredRuns, paths: Sequence[str], question: Question) -> Ans
         rows = rank(rows, first[0], highest_first=question.highest_first)
         caption = f"{'Highest' if question.highest_first else 'Lowest'} {first[0]} first."
     asked = list(dict.fromkeys(first + [n for p in question.patterns or () for n in named(p)]))
-    others = [name for name in sorted(keys) if is_shown_unasked(keys[name]) and name not in asked]
-    others.sort(key=lambda name: keys[name].startswith("ray/"))  # what was logged comes first
+    others = [name for name in keys if is_shown_unasked(keys[name]) and name not in asked]
     return Answer(rows, asked, [] if question.patterns else others, caption)
 
 

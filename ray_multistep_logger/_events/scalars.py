@@ -19,6 +19,7 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from .._messages import POINT, POINTS
+from .framing import anywhere
 from .records import FOOTER_SIZE, HEADER_SIZE, MASK_DELTA, UINT32, header, mask, step_field, varint
 
 _BULK_FROM = 96  # fewer points than this do not repay numpy's overhead
@@ -142,12 +143,9 @@ def _encode_mixed(keys: list[str], per_key: Any, points: NDArray[Any]) -> bytes:
     sizes = lengths - HEADER_SIZE - FOOTER_SIZE  # of the events
     ends = lengths.cumsum() - FOOTER_SIZE
 
-    def anywhere(dtype: str) -> NDArray[Any]:
-        return np.ndarray(len(records) - np.dtype(dtype).itemsize + 1, dtype, records, 0, (1,))
-
-    anywhere("<u8")[ends - sizes + 1] = points["time"].view("<u8")
-    anywhere("<u4")[ends - 4] = points["value"].view("<u4")
-    crc, raw = anywhere("<u4")[ends], points.view("u1").reshape(-1, POINT.size)
+    anywhere(records, "<u8")[ends - sizes + 1] = points["time"].view("<u8")
+    anywhere(records, "<u4")[ends - 4] = points["value"].view("<u4")
+    crc, raw = anywhere(records, "<u4")[ends], points.view("u1").reshape(-1, POINT.size)
     tables, last = _crc_tables(int(sizes.max()) // 32 * 32 + 32), (sizes - 1) * 256
     for index in range(8):
         crc ^= tables.take(last - 256 * (1 + index) + raw[:, index], mode="clip")
@@ -157,9 +155,9 @@ def _encode_mixed(keys: list[str], per_key: Any, points: NDArray[Any]) -> bytes:
         at: Any = slice(None) if index < widths.min() else widths > index
         byte = (steps[at] >> np.uint64(7 * index)).astype(np.uint8) & 0x7F
         byte |= (widths[at] > index + 1).view(np.uint8) << 7
-        anywhere("u1")[ends[at] - sizes[at] + 10 + index] = byte
+        anywhere(records, "u1")[ends[at] - sizes[at] + 10 + index] = byte
         crc[at] ^= tables.take(last[at] - 256 * (10 + index) + byte, mode="clip")
-    anywhere("<u4")[ends] = mask(crc)
+    anywhere(records, "<u4")[ends] = mask(crc)
     return bytes(records)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._folders import join
 from .._storage.location import Location
+from .._trouble import warn_once
 from .drafts import event_file_name
 
 CONFIG_FILE = "params.json"
@@ -68,6 +69,9 @@ def _walk_here(root: str) -> Iterator[tuple[str, int]]:
             if (identity := (found.st_dev, found.st_ino)) in seen:
                 continue
             seen.add(identity)
+            if folder and not os.access(where, os.R_OK | os.X_OK):  # such as lost+found
+                warn_once(where, f"{where} cannot be read, so any event files in it are left out.")
+                continue
             for entry in sorted(os.scandir(where), key=lambda entry: entry.name):
                 path = join(folder, entry.name)
                 with suppress(OSError):  # or it is a link that leads nowhere

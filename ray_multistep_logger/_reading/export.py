@@ -38,7 +38,7 @@ def export(
 ) -> None:
     """Send stored runs to trackers: their curves, texts, images, config and status.
 
-    Each run gets what a live tracker would have sent, less the points that a restart superseded.
+    Each run gets what a live tracker would have sent, except the points that a restart hid.
     Exporting again adds only what is new, also after an export that failed or was cut off. If a
     tracker stays out of reach, its error is raised.
 
@@ -158,8 +158,9 @@ class _Export:
             self._take(0, last=True)
             self._warn(
                 "thinned",
-                f"was sent all but {count:,} points of {self._info.name}, as it would have been "
-                "live. To send more, raise `points_per_minute`.",
+                f"was sent all but {count:,} points of {self._info.name}, to stay within "
+                "`points_per_minute`. To send more, give the function `export` a tracker with a "
+                "higher one.",
             )
         self._flush()
 

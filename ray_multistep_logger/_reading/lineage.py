@@ -86,7 +86,8 @@ class Family:
             self._trials[folder.path] = StoredRuns(sources, self._reading).refresh().runs.get(".")
             if not self._trials[folder.path]:
                 self._reading.warn(
-                    f"a lineage lacks its start, because there is no event file in {folder.path}."
+                    "a lineage lacks its start: a trial resumed another trial's checkpoint, and "
+                    f"there is no event file in {folder.path}."
                 )
         return self._trials[folder.path]
 

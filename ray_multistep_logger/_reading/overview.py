@@ -11,7 +11,8 @@ from .keys import is_shown_unasked
 from .run import StoredRun
 from .runs import StoredRuns
 
-_NUMBERED = re.compile(r"(^|/)(all_ranks|[^/\d]*\d+)(?=/|$)")
+# Such as rank_0, fold 1, seed2, or the time in `add_hparams`'s folder. Not top5 or cifar10.
+_NUMBERED = re.compile(r"(^|/)(all_ranks|([^/]*[_ =-]|fold|split|seed|run|\d+\.)?\d+)(?=/|$)")
 _TRIAL_ID = re.compile(r"(?<=_)([0-9a-f]{5}_\d{5}|[0-9a-f]{8})_\d+_.*_\d\d-\d\d-\d\d")
 
 
@@ -55,12 +56,20 @@ def to_rows(stored: StoredRuns) -> list[Row]:
         for sub_run, member in sorted(run.members.items(), key=lambda pair: natural_order(pair[0])):
             prefix = _NUMBERED.sub("", sub_run).lstrip("/")
             for key in member.folder.lasts:
-                metrics.setdefault(join(prefix, key), Metric(key, [])).folders.append(member)
+                if (name := join(prefix, key)) in metrics and metrics[name].key != key:
+                    name = f"{prefix}: {key}"  # the run has a key of that name itself
+                metrics.setdefault(name, Metric(key, [])).folders.append(member)
         last_time = max(
             (last.time for _, last in run.lasts() if math.isfinite(last.time)), default=None
         )
         rows.append(Row(run, stored.status(run), last_time, run.config(), metrics, run.alerts()))
     return sorted(rows, key=lambda row: natural_order(row.run.name))
+
+
+def keys_by_name(rows: list[Row]) -> dict[str, str]:
+    """Give the key of each metric's name. What was logged comes before what Ray was told."""
+    keys = {name: metric.key for row in rows for name, metric in row.metrics.items()}
+    return dict(sorted(keys.items(), key=lambda p: (p[1].startswith("ray/"), natural_order(p[0]))))
 
 
 def rank(rows: list[Row], name: str, *, highest_first: bool) -> list[Row]:

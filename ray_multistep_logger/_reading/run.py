@@ -15,6 +15,8 @@ from .._trouble import Trouble
 from .sources import Source
 
 RANK = re.compile(r"rank_\d+|all_ranks")
+TIME = re.compile(r"\d{10}\.\d+")
+"""The name of the folder that `add_hparams` makes."""
 
 
 class StoredRun:
@@ -29,6 +31,7 @@ class StoredRun:
         self.owner = self
         self.members: dict[str, StoredRun] = {}  # of an owner, by sub-run. It is itself the first
         self.is_trial = False  # as Ray's own files show
+        self._trouble = Trouble()
         self._params: tuple[int, dict[str, Any]] | None = None
 
     @property
@@ -86,17 +89,16 @@ class StoredRun:
             return self.parent.raw_config()
         if config := self.source.config or self._read_params():
             return config, self
-        first_rank = self.members.get("rank_0")
-        for holder in filter(
-            None, [None if self is self.owner.members.get("rank_0") else self, first_rank]
-        ):
+        holders = [self] * (self is not self.owner.members.get("rank_0"))
+        holders += [run for n, run in self.members.items() if n == "rank_0" or TIME.fullmatch(n)]
+        for holder in holders:
             if hparams.START in holder.folder.row:
                 return parsing.row_values(holder.folder.row[hparams.START]), self
         return self.parent.raw_config() if self.parent else ({}, self)
 
     def settings(self) -> list[hparams.Setting]:
         """Credentials are left out."""
-        return hparams.settings_or_warn(self.raw_config()[0], Trouble(), hidden=[])
+        return hparams.settings_or_warn(self.raw_config()[0], self._trouble, hidden=[])
 
     def config(self) -> dict[str, hparams.Value]:
         return hparams.to_row(self.settings())

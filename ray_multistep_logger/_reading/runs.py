@@ -9,10 +9,11 @@ from fnmatch import filter as filter_names
 from typing import Any
 
 from .. import _limits
+from .._events.folder import SUFFIX
 from .._events.reader import FolderReader, Reading
 from .._events.tree import File, Tree, list_tree
 from .._storage.location import Location
-from .run import RANK, StoredRun
+from .run import RANK, TIME, StoredRun
 from .sources import Source
 
 _RAYS_STATUSES = {
@@ -91,7 +92,8 @@ class StoredRuns:
             is_rank = RANK.fullmatch(posixpath.basename(run.path))
             has_notes = any("status" in note or "trial" in note for _, note in run.folder.notes)
             is_head = run.is_trial or not run.folder.files or (has_notes and not is_rank)
-            run.owner, run.members = run if is_head or not run.parent else run.parent.owner, {}
+            above = run.parent.owner if run.parent and not is_head else None
+            run.owner, run.members = above if above and _takes(above, run) else run, {}
             run.owner.members[run.sub_run] = run
 
     def _rays_status(self, run: StoredRun) -> str | None:
@@ -101,6 +103,12 @@ class StoredRuns:
         if experiment.path not in self._rays_statuses:
             self._rays_statuses[experiment.path] = _read_rays_statuses(experiment)
         return self._rays_statuses[experiment.path].get(run.location.name())
+
+
+def _takes(owner: StoredRun, run: StoredRun) -> bool:
+    """Other writers know no sub-runs, so a file in a folder says nothing of those below it."""
+    is_ours = not owner.folder.files or any(name.endswith(SUFFIX) for name in owner.folder.files)
+    return is_ours or owner.is_trial or bool(TIME.fullmatch(run.location.name()))
 
 
 def _above(path: str) -> Iterator[str]:

@@ -45,7 +45,7 @@ def summarize(
 
     Args:
         path: As for `read_scalars`.
-        keys: As for `read_scalars`. By default all, less Ray's own timings, and system metrics.
+        keys: As for `read_scalars`. By default, Ray's timings and system metrics are left out.
         config: As for `read_scalars`.
     """
     patterns = to_patterns(keys)

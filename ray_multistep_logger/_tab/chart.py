@@ -8,7 +8,6 @@ from .._charts.plotly_figure import Drawn, to_plotly
 from .._charts.traces import View, combine
 from .._reading.lineage import Family
 from .._reading.overview import Row
-from .._reading.run import StoredRun
 from .board import Board
 
 
@@ -18,39 +17,36 @@ def to_chart(
     """A run that is alone shows all its ranks or folds. Among others, it shows its leading ones."""
     assert board.stored
     rows = {name: board.rows[name] for name in names if key in board.rows[name].metrics}
-    folders: dict[str, list[StoredRun]] = {
-        name: row.metrics[key].folders if len(rows) == 1 else row.metrics[key].leading()
-        for name, row in rows.items()
-    }
-    if (count := sum(map(len, folders.values()))) > _limits.TAB_CURVES:
-        raise ValueError(
-            f"run: these runs have {count:,} curves of the key, and a chart takes "
-            f"{_limits.TAB_CURVES}. Choose fewer runs."
-        )
+    is_alone, room = len(rows) == 1 and not group, _limits.TAB_CURVES
     family = Family(board.stored, reach_out=False) if lineage else None
     lines: dict[str, list[Drawn]] = {}
-    note = ""
+    notes = []
     for name, row in rows.items():
         pieces = family.lineage(row.run) if family else {}
         colour, dash = style(board.numbers[name])
-        for index, run in enumerate(folders[name]):
+        folders = row.metrics[key].folders if is_alone else row.metrics[key].leading()
+        if len(folders) > room:
+            notes.append(f"Only {_limits.TAB_CURVES} curves are drawn. Tick fewer runs")
+        for index, run in enumerate(folders[:room]):
             own = pieces.get(run.sub_run)
             if trace := board.traces.trace(run, row.metrics[key].key, view, own):
                 label = " ".join(filter(None, [board.labels[name], run.sub_run]))
                 drawn = Drawn(label, colour, (dash + index) % DASHES, trace)
                 lines.setdefault(name, []).append(drawn)
-            if own and len(rows) == 1:
+            if own and is_alone and not index:
                 trials = [piece.logged_by for piece in own]
                 steps = (b for a, b in zip([None, *trials], trials, strict=False) if a != b)
-                note = "Logged by " + " \u2192 ".join(steps)
+                notes.append("Weights from trial " + " \u2192 ".join(steps))
+        if (room := room - len(folders)) < 0:
+            break
     shown = (
         _grouped(board, lines, group, view) if group else [d for ds in lines.values() for d in ds]
     )
     figure = to_plotly(key, shown, view)
     figure["layout"]["showlegend"] = bool(group) or len(shown) <= _limits.TAB_LEGEND
     if "range" in figure["layout"]["yaxis"]:
-        note = f"{note}. " * bool(note) + "Outliers are beyond the axis"
-    return figure | {"note": note if shown else "None of the chosen runs has this key"}
+        notes.append('Some values are off the chart. Untick "Ignore outliers" to see them')
+    return figure | {"note": ". ".join(notes) if shown else "None of the chosen runs has this key"}
 
 
 def _grouped(board: Board, lines: dict[str, list[Drawn]], group: str, view: View) -> list[Drawn]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._charts.legends import style
 from .._reading.keys import is_shown_unasked
-from .._reading.overview import Row, differing, natural_order, rank
+from .._reading.overview import Row, differing, keys_by_name, natural_order, rank
 from .board import Board
 
 _TROUBLE_FIRST = ["failed", "interrupted", "running", "paused", "finished"]
@@ -16,11 +16,10 @@ def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> d
     """`columns` are the keys whose last values are wanted."""
     rows = list(board.rows.values())
     names = {row.run: name for name, row in board.rows.items()}
-    keys = {name: metric.key for row in rows for name, metric in row.metrics.items()}
-    ordered = sorted(keys, key=lambda name: (keys[name].startswith("ray/"), natural_order(name)))
+    keys = keys_by_name(rows)
     return {
-        "keys": ordered,
-        "unasked": [name for name in ordered if not is_shown_unasked(keys[name])],
+        "keys": list(keys),
+        "unasked": [name for name in keys if not is_shown_unasked(keys[name])],
         "configs": differing(rows),
         "columns": columns,
         "runs": [

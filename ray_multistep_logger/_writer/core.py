@@ -192,7 +192,8 @@ class WriterCore:
             raise TypeError(f"hparam_dict must be a mapping, got {checks.describe(hparam_dict)}")
         settings = hparams.settings(hparam_dict)
         path = os.fspath(name or run_name or str(time.time()))
-        if os.path.isabs(path) and (own := os.path.abspath(vars(self)["log_dir"])) in f"{path}/":
+        own = os.path.abspath(vars(self)["log_dir"])
+        if os.path.isabs(path) and f"{path}/".startswith(f"{own}/"):
             path = os.path.relpath(path, own)  # a common way to name the writer's own run
         row = to_folders(*(part for part in path.split("/") if part != "."))
         _, now = self._add_scalars({row: _to_values(metric_dict)}, "hparams", global_step, None)

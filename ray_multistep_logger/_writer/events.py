@@ -29,7 +29,7 @@ def warning_of(*errors: type[Exception]) -> Iterator[None]:
 
 
 def warn_of_purge() -> None:
-    warn_once("purge", "a writer's purge_step is ignored: restarts are resolved key by key.")
+    warn_once("purge", "a writer's purge_step is ignored. A restart cuts curves back anyway.")
 
 
 def add_event(scope: Scope, event: Any) -> None:

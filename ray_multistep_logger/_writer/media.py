@@ -128,7 +128,8 @@ class MediaWriter(WriterCore):
         labels = [labels] if isinstance(labels, str) else labels
         if labels is not None and len(labels) != len(boxes):
             warn_once(
-                ("labels", tag), f"key {tag!r}: labels are left out, as not one for each box."
+                ("labels", tag),
+                f"key {tag!r}: the labels are left out, as each box needs exactly one.",
             )
             labels = None
 

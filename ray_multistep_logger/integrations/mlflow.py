@@ -43,7 +43,11 @@ class _Paths:
             path, folders = _as_file(name), {name[: at.start()] for at in re.finditer("/", name)}
             if name in self._folders or folders & self._files:
                 path, folders = with_suffix(path.replace("/", "_"), name), set()
-                warn_once("file store", f"MLflow's file store has {name!r} as {path!r}.")
+                warn_once(
+                    "file store",
+                    f"MLflow's file store has {name!r} as {path!r}, because it cannot hold both a "
+                    "name and names below it, such as `time` and `time/gen`.",
+                )
             self._given[name] = path
             self._files.add(path)
             self._folders |= folders
@@ -187,7 +191,7 @@ class MLflowTracker(Tracker):
         elif self._host not in ("", socket.gethostname()) and _is_on_a_disk(uri):
             path = uri.removeprefix("sqlite:///").removeprefix("file://")
             if not os.path.exists(path):
-                changes.append(f"{path} was on {self._host}, and is made anew here")
+                changes.append(f"{path} was on {self._host}, so an empty one is made here")
         return changes
 
     def _judge(self, error: BaseException) -> Failure:

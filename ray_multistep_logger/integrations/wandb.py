@@ -174,7 +174,9 @@ class WandbTracker(Tracker):
             run.run.finish(exit_code=_EXIT_CODES[status])
         except TimeoutError:
             folder = os.path.dirname(run.run.dir)
-            run.error = NotUploaded(f"its end timed out. To send the rest: wandb sync {folder}")
+            run.error = NotUploaded(
+                f"the last upload timed out. To send the rest: wandb sync {folder}"
+            )
         if run.error:
             raise run.error
         run.unconfirmed.clear()

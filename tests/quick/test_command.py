@@ -216,3 +216,36 @@ def test_tables_have_every_point_and_no_formula(tmp_path):
         ["'=1+1", key, "-2", "-1.5"] for key in ("' +c", "'-b", "'@a", 'd,"\n')
     ]
     assert [float(row[4]) for row in rows[1:]] == list(expected["wall_time"])
+
+
+def test_a_run_that_is_all_nan_beside_a_constant_on_a_terminal(tmp_path):
+    for name, value in ("a", 0.001), ("b", math.nan):
+        with log_to(tmp_path / name):
+            log_series("loss", [value] * 3)
+    terminal = Terminal("show", tmp_path)
+    assert terminal.wait() == 0
+    assert "0.001" in terminal.text().partition("loss: a b")[2]
+
+
+def test_only_ranks_and_folds_are_averaged_and_no_two_curves_share_a_name(tmp_path):
+    with log_to(tmp_path):
+        log("val/x", 1)
+        for value, name in enumerate(["val", "cifar10", "cifar100", "fold 1", "fold2"], 2):
+            with sub_run(name):
+                log("x", value)
+    [run] = json.loads(multistep("show", tmp_path, "--json"))
+    assert run["last"] == {"val/x": 1, "val: x": 2, "cifar10/x": 3, "cifar100/x": 4, "x": 5.5}
+
+
+def test_other_writers_runs_stay_apart_and_have_their_hparams(tmp_path):
+    from tensorboardX import SummaryWriter
+
+    SummaryWriter(tmp_path).close()
+    for version in range(2):
+        with SummaryWriter(tmp_path / f"version_{version}") as writer:
+            writer.add_hparams({"lr": version}, {"score": version})
+    *runs, root = json.loads(multistep("show", tmp_path, "--json", "--max", "score"))
+    assert [(run["config"], run["last"]) for run in runs] == [
+        ({"lr": v}, {"score": v}) for v in (1, 0)
+    ]
+    assert root["run"] == "."

@@ -259,3 +259,13 @@ def test_long_curves_have_their_names_in_every_row(tmp_path, limits):
     frame = read_scalars(tmp_path)
     assert frame[["run", "key"]].to_numpy().tolist() == [["a", "of a"]] * 9 + [["b", "of b"]] * 8
     assert list(frame.index) == list(range(17))
+
+
+def test_a_folder_that_may_not_be_read_is_left_out(tmp_path, warned, monkeypatch):
+    (tmp_path / "lost+found").mkdir()
+    with log_to(tmp_path / "run"):
+        log_series("a", [1])
+    monkeypatch.setattr("os.access", lambda path, mode: not path.endswith("found"))  # root may
+    assert len(read_scalars(tmp_path)) == 1
+    [warning] = warned()
+    assert "lost+found cannot be read" in warning

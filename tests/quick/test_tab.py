@@ -168,3 +168,32 @@ def test_logdir_spec(tab, tmp_path):
 def test_a_folder_that_cannot_be_read_is_said_to():
     assert "ftp" in Tab("ftp://me:hidden@127.0.0.1/logs").table()["failure"]
     assert "hidden" not in str(Tab("ftp://me:hidden@127.0.0.1/logs").table())
+
+
+@pytest.mark.parametrize(
+    ("lasts", "is_cut"), [([0.001, 0.001, 0.9], False), ([0, 99], False), ([1, 2, 1e9], True)]
+)
+def test_only_vast_values_are_left_off_the_axis(tmp_path, lasts, is_cut):
+    for number, last in enumerate(lasts):
+        with log_to(tmp_path / str(number)):
+            log("score", last)
+    tab = Tab(tmp_path)
+    chart = tab.get("chart", key="score", run=tab.names(), fit="true").json
+    assert ("range" in chart["layout"]["yaxis"], "off the chart" in chart["note"]) == (
+        is_cut,
+        is_cut,
+    )
+
+
+def test_a_group_is_the_same_alone_and_too_many_curves_are_said_to_be_left_out(tmp_path, limits):
+    with log_to(tmp_path):
+        SummaryWriter().add_hparams({"lr": 1}, {}, run_name=".")
+        log("loss", 10)
+        for fold in "123":
+            with sub_run(fold):
+                log("loss", 1)
+    tab = Tab(tmp_path)
+    assert numbers(tab.lines("loss", ".", group="lr")["lr = 1"]["y"]) == [10]
+    limits(TAB_CURVES=2)
+    assert len(tab.lines("loss", ".")) == 2
+    assert tab.get("chart", key="loss", run=".").json["note"].startswith("Only 2 curves are drawn")

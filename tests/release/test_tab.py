@@ -261,7 +261,7 @@ def test_a_pbt_winners_lineage(serve):
     tab.button(winner).click()
     tab.field("PBT lineage").check()
     tab.lines("loss", lambda lines: [line["y"] for line in lines.values()] == [[1, 2, 3]])
-    expect(tab.find(".note")).to_have_text(re.compile(r"Logged by \w+ \u2192 \w+"))
+    expect(tab.find(".note")).to_have_text(re.compile(r"Weights from trial \w+ \u2192 \w+"))
 
 
 def test_an_empty_folder_and_then_a_live_run_that_restarts_under_a_zoom(serve, tmp_path):

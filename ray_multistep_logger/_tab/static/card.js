@@ -76,7 +76,7 @@ export class Card {
 
   #paint(isNew) {
     const style = getComputedStyle(document.documentElement);
-    const [color, gridcolor, bgcolor] = ["--text", "--line", "--page"].map((name) =>
+    const [color, gridcolor, bgcolor] = ["--text", "--grid", "--page"].map((name) =>
       style.getPropertyValue(name),
     );
     if (!isNew && this.#theme === color) return;

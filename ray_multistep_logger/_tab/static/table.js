@@ -52,7 +52,7 @@ function allBox(runs) {
     type: "checkbox",
     "aria-label": "Draw all runs",
     "data-id": "all",
-    "data-drawn": runs.filter(isDrawn).length,
+    "data-drawn": `${runs.filter(isDrawn).length} of ${runs.length}`,
     onchange,
   });
   return Object.assign(box, { checked: all, indeterminate: !all && runs.some(isDrawn) });
@@ -148,7 +148,10 @@ function toNumber(value) {
   if (typeof value !== "number") return [value ?? ""];
   const size = Math.abs(value);
   const isPlain = size === 0 || (size >= 1e-3 && size < 1e6);
-  return [isPlain ? String(Number(value.toPrecision(4))) : value.toExponential(2), value];
+  return [
+    isPlain ? String(Number(value.toPrecision(size < 1e4 ? 4 : 6))) : value.toExponential(2),
+    value,
+  ];
 }
 
 function toSetting(text = "") {
