@@ -80,6 +80,23 @@ def leave_marks(folder):
         shutil.copytree(Path(scratch, "train"), folder / "train")
 
 
+def leave_notes(folder):
+    """A failed run with an alert and system metrics, of which a tracker has had a part."""
+    import contextlib
+
+    from helpers import wait_for
+    from memory_tracker import Memory
+    from ray_multistep_logger import flush, log, log_series, log_to, read_scalars
+    from ray_multistep_logger.alerts import NotFinite
+
+    options = {"alerts": [NotFinite()], "trackers": [Memory()], "system_metrics": True}
+    with contextlib.suppress(KeyError), log_to(folder, **options):
+        log_series("loss", [1, 2])
+        log("loss", float("nan"))
+        wait_for(lambda: flush() or read_scalars(folder)["key"].eq("system/memory_mb").any())
+        raise KeyError
+
+
 def pickle_in_a_trial(folder):
     import ray
     from ray import tune
@@ -105,14 +122,18 @@ def main(folder):
     stay_on_loopback()
     os.chdir("/tmp")  # pickles hold absolute paths
     import ray_multistep_logger as logger
+    from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
     from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
     from ray_multistep_logger.integrations.mlflow import MLflowTracker
     from ray_multistep_logger.integrations.wandb import WandbTracker
 
     log_a_bit_of_everything(folder / "everything")
     leave_marks(folder)
-    trackers = [MLflowTracker("http://127.0.0.1:5000", "sample"), WandbTracker("sample")]
+    leave_notes(folder / "noted")
+    rules = [NotFinite("a", action="fail"), OutOfRange("b", high=1, points=2), Stalled(5, first=9)]
+    watched = {"alerts": rules, "on_alert": print, "system_metrics": 3}
     with mock.patch("socket.gethostname", lambda: "host"):
+        trackers = [MLflowTracker("http://127.0.0.1:5000", "sample"), WandbTracker("sample")]
         stored = {
             "writer": logger.SummaryWriter("/tmp/multistep-sample/val"),
             "lightning_logger": MultiStepLightningLogger(),
@@ -121,6 +142,10 @@ def main(folder):
                 logger.MultiStepTrainCallback(reduce={"a": "sum"}),
             ),
             "with_trackers": logger.MultiStepLoggerCallback(trackers=trackers),
+            "with_alerts": (
+                logger.MultiStepLoggerCallback(**watched),
+                logger.MultiStepTrainCallback(**watched),
+            ),
         }
     for name, value in stored.items():
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(value))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 PACKAGE = "ray_multistep_logger"
-ADAPTERS = ("lightning", "mlflow", "rllib", "sb3", "transformers", "wandb")
+ADAPTERS = ("lightning", "mlflow", "rllib", "sb3", "torch", "transformers", "wandb")
 MODULES = [
     PACKAGE,
     f"{PACKAGE}.alerts",

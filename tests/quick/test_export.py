@@ -124,7 +124,7 @@ def test_a_train_run_is_one_run_with_its_ranks_as_prefixes(network, tmp_path):
     assert (tracker.run["status"], tracker.run["configs"][-1]) == ("failed", {"lr": 2})
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 def test_runs_of_earlier_releases(tmp_path, release, warned):
     export(shutil.copytree(DATA / release / "everything", tmp_path / "old"), tracker := Memory())
     assert tracker.run["points"]["loss"] == line(range(350), lambda step: step / 4)

@@ -9,14 +9,18 @@ import pytest
 import readers
 from helpers import line
 from in_memory import Train
+from memory_tracker import Memory
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
+    export,
     log,
     log_to,
     read_scalars,
     set_step,
+    summarize,
 )
+from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
 from ray_multistep_logger.integrations.wandb import _SETTINGS
 from readers import assert_all_readers_show, curves
 from samples import log_a_bit_of_everything
@@ -25,6 +29,7 @@ DATA = Path(__file__).parents[1] / "data"
 RELEASES = sorted(DATA.glob("0.*"))
 each_release = pytest.mark.parametrize("stored", RELEASES, ids=lambda p: p.name)
 since_0_2 = pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda p: p.name)
+since_0_3 = pytest.mark.parametrize("stored", RELEASES[2:], ids=lambda p: p.name)
 
 
 def load(file):
@@ -127,7 +132,26 @@ def test_trackers_have_all_that_new_ones_do(stored):
     pytest.importorskip("mlflow")
     mlflow, wandb = load(stored / "with_trackers.pkl")._settings().trackers
     new = type(mlflow)("http://127.0.0.1:5000", "sample")
-    assert {name: getattr(mlflow, name) for name in vars(new)} == vars(new) | {"_host": ""}
+    host = "" if stored.name == "0.2.0" else "host"
+    assert {name: getattr(mlflow, name) for name in vars(new)} == vars(new) | {"_host": host}
     # Release 0.2 saved the settings that are now added as a run opens.
-    assert wandb._init.pop("settings").items() <= _SETTINGS.items()
+    assert wandb._init.pop("settings", {}).items() <= _SETTINGS.items()
     assert vars(wandb) == vars(type(wandb)("sample")) | {"_init": {"project": "sample"}}
+
+
+@since_0_3
+def test_rules_and_system_metrics_in_callbacks(stored):
+    rules = NotFinite("a", action="fail"), OutOfRange("b", high=1, points=2), Stalled(5, first=9)
+    for callback in load(stored / "with_alerts.pkl"):
+        options = callback._settings()
+        assert (options.alerts, options.on_alert, options.system_every) == (rules, print, 3)
+
+
+@since_0_3
+def test_a_status_an_alert_readings_and_what_a_tracker_has(tmp_path, stored):
+    folder = shutil.copytree(stored / "noted", tmp_path / "noted")
+    [row] = summarize(folder).itertuples()
+    assert (row.status, row.alert) == ("failed", "noted: 'loss' is nan at step 2.")
+    assert len(summarize(folder, "system/memory_mb")) == 1
+    export(folder, tracker := Memory())
+    assert (tracker.run["points"], tracker.run["status"]) == ({}, "failed")
