@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from pyarrow.fs import LocalFileSystem
+from ray import tune
 
 from ray_multistep_logger import MultiStepLoggerCallback, _limits, _ray_compat
 from ray_multistep_logger._delivery import transport
@@ -20,6 +21,19 @@ from ray_multistep_logger._train.controller import Controller, Options
 from ray_multistep_logger._train.worker import Worker
 from ray_multistep_logger._tune import trial as in_worker
 from tuning import make_trials
+
+
+class Model(tune.Trainable):
+    """The test logs for it, between its steps."""
+
+    def step(self):
+        return {}
+
+    def save_checkpoint(self, directory):
+        return {"saved": True}
+
+    def load_checkpoint(self, state):
+        pass
 
 
 def copied(value):

@@ -31,20 +31,9 @@ def log_a_bit_of_everything(folder):
 def leave_marks(folder):
     """A PBT exploit, and a Train run that dies after its checkpoint."""
     import pytest
-    from ray import tune
 
-    from in_memory import Network, Train, Tune
+    from in_memory import Model, Network, Train, Tune
     from ray_multistep_logger import log, log_series, log_text, set_step
-
-    class Model(tune.Trainable):
-        def step(self):
-            return {}
-
-        def save_checkpoint(self, directory):
-            return {"weights": 0}
-
-        def load_checkpoint(self, state):
-            pass
 
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as scratch:
         run = Tune(Network(patch), scratch, trials=2)

@@ -3,9 +3,8 @@
 from types import SimpleNamespace
 
 import pytest
-from ray import tune
 
-from in_memory import Train, Tune, in_a_task
+from in_memory import Model, Train, Tune, in_a_task
 from ray_multistep_logger import (
     aggregate,
     flush,
@@ -18,17 +17,6 @@ from ray_multistep_logger import (
 )
 from ray_multistep_logger._recording import calls
 from readers import curves
-
-
-class Model(tune.Trainable):
-    def step(self):
-        return {}
-
-    def save_checkpoint(self, directory):
-        return {"saved": True}
-
-    def load_checkpoint(self, state):
-        pass
 
 
 @pytest.fixture

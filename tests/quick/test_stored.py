@@ -136,6 +136,7 @@ def test_trackers_have_all_that_new_ones_do(stored):
     assert {name: getattr(mlflow, name) for name in vars(new)} == vars(new) | {"_host": host}
     # Release 0.2 saved the settings that are now added as a run opens.
     assert wandb._init.pop("settings", {}).items() <= _SETTINGS.items()
+    vars(wandb).pop("_saved_variables", None)  # which only a pickled one has
     assert vars(wandb) == vars(type(wandb)("sample")) | {"_init": {"project": "sample"}}
 
 

@@ -9,11 +9,10 @@ from types import SimpleNamespace
 import psutil
 import pynvml
 import pytest
-from ray import tune
 
 from command import multistep
 from helpers import line, run_script, wait_for
-from in_memory import Train, Tune
+from in_memory import Model, Train, Tune
 from memory_tracker import Memory
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
@@ -35,17 +34,6 @@ from ray_multistep_logger.alerts import OutOfRange, Stalled
 from readers import assert_all_readers_show, curves
 
 MEMORY = "system/memory_mb"
-
-
-class Model(tune.Trainable):
-    def step(self):
-        return {}
-
-    def save_checkpoint(self, directory):
-        return {"saved": True}
-
-    def load_checkpoint(self, state):
-        pass
 
 
 @pytest.fixture
