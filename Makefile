@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.package
 	.venv/bin/python examples/quickstart.py
-	@echo "To have those commands, first run: . .venv/bin/activate"
+	@echo "Both commands are in .venv. Before either, run: . .venv/bin/activate"
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist worksteal

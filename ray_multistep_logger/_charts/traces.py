@@ -153,7 +153,7 @@ def bulk(traces: list[Trace], view: View) -> tuple[float, float] | None:
             early = distances[len(values) // 50]  # where a curve has come from is no outlier
             near = values[distances <= max(100 * (_middle(distances) or np.inf), early)]
             extents.append(np.quantile(near, [0.005, 0.995], method="nearest"))
-            ends += [values.min(), values.max()]
+            ends += [np.nanmin(trace.low), np.nanmax(trace.high)]
     if not extents:
         return None
     lows, highs = np.transpose(extents)
@@ -162,7 +162,8 @@ def bulk(traces: list[Trace], view: View) -> tuple[float, float] | None:
     reach = reach or 10 * abs(high) or np.inf  # most curves are constants, or single points
     low, high = lows[lows >= low - reach].min(), highs[highs <= high + reach].max()
     size = max(high - low, abs(low), abs(high), 1)  # so that no good accuracy is left out unasked
-    if view.fit_below < 1 and size >= view.fit_below * (max(ends) - min(ends)):
+    is_flat = not view.log_scale and size < view.fit_below * (max(ends) - min(ends))
+    if view.fit_below < 1 and not is_flat:
         return None
     margin = 0.08 * ((high - low) or abs(high) or 1)
     low, high = low - margin, high + margin

@@ -14,12 +14,12 @@ from rich.text import Text
 from .. import _limits
 from .._charts.legends import short_names, shorten
 from .._charts.stored import StoredTraces
-from .._reading.overview import Row, differing, natural_order, trial_ids
+from .._reading.overview import Row, differing, natural_order, shown_name, trial_ids
 from .._reading.run import StoredRun
 from .curves import HEIGHT, draw_curves
 from .text import count, printable, to_age, to_cell
 
-_NAME, _CELL, _GAP = 22, 18, 2  # characters
+_NAME, _CELL, _GAP = 22, 22, 2  # characters
 _FEWEST_ROWS, _ALERTS = 5, 3
 _STYLES = {"running": "green", "failed": "red", "paused": "yellow", "interrupted": "yellow"}
 
@@ -60,9 +60,7 @@ class Screen:
         self._answer, self._traces, self._console = answer, traces, console
         self._is_one_screen = watching and console.is_terminal
         self._left_out: list[str] = []
-        names = [
-            row.run.location.name() if row.run.name == "." else row.run.name for row in answer.rows
-        ]
+        names = [shown_name(row.run) for row in answer.rows]
         labels = trial_ids(names) or short_names(list(map(printable, names)), _NAME)
         self._labels = {row.run: label for row, label in zip(answer.rows, labels, strict=True)}
 

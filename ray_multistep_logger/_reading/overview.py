@@ -1,6 +1,7 @@
 """A table of runs: one row for each trial, Train run or `log_to` block."""
 
 import math
+import posixpath
 import re
 import statistics
 from collections import Counter
@@ -13,6 +14,7 @@ from .runs import StoredRuns
 
 # Such as rank_0, fold 1, seed2, or the time in `add_hparams`'s folder. Not top5 or cifar10.
 _NUMBERED = re.compile(r"(^|/)(all_ranks|([^/]*[_ =-]|fold|split|seed|run|\d+\.)?\d+)(?=/|$)")
+_NUMBER = re.compile(r"((?<==)[0-9]+\.[0-9]+|[0-9]{1,15})")
 _TRIAL_ID = re.compile(r"(?<=_)([0-9a-f]{5}_\d{5}|[0-9a-f]{8})_\d+_.*_\d\d-\d\d-\d\d")
 
 
@@ -90,6 +92,13 @@ def differing(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for (name, _), count in counts.items() if count < len(configs)))
 
 
+def shown_name(run: StoredRun) -> str:
+    """A Train run's events are in its folder `tensorboard`, which is no name for it."""
+    if "rank_0" in run.members and run.location.name() == "tensorboard":
+        return posixpath.dirname(run.name) or run.location.parent().name()
+    return run.location.name() if run.name == "." else run.name
+
+
 def trial_ids(names: list[str]) -> list[str] | None:
     """Give the id in each of Ray's own folder names, if all have one. A table shows the rest."""
     ids = [found[1] for found in map(_TRIAL_ID.search, names) if found]
@@ -97,4 +106,4 @@ def trial_ids(names: list[str]) -> list[str] | None:
 
 
 def natural_order(name: str) -> list[Any]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+    return [float(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name))]

@@ -79,10 +79,11 @@ def _of_each(method: str) -> Iterator[Any]:
 
 
 def sources() -> dict[str, Callable[[], Values]]:
+    cpu = Meter(node_cpu)  # whose ticks are coarse, and can add up to more than the time
     return {
         "this process's CPU time": Meter(own_cpu).rates,
         "this process's memory": own_memory,
-        "the node's CPU time": Meter(node_cpu).rates,
+        "the node's CPU time": lambda: ((key, min(100, rate)) for key, rate in cpu.rates()),
         "the node's memory and disk space": node_space,
         "the node's disk traffic": Meter(node_disk).rates,
         "the node's network traffic": Meter(node_network).rates,

@@ -11,7 +11,7 @@ from .._events.credentials import redact, without_credentials
 from .._events.logs import Spill
 from .._events.reader import Reading
 from .._events.summaries import to_utf8
-from .._reading.overview import Row, to_rows, trial_ids
+from .._reading.overview import Row, shown_name, to_rows, trial_ids
 from .._reading.runs import StoredRuns
 from .._reading.sources import Source
 from .._storage.location import Location, absolute
@@ -70,7 +70,7 @@ class Board:
 
     def _name(self, rows: list[Row]) -> None:
         self.rows = {to_utf8(row.run.name): row for row in rows}
-        names = [to_utf8(r.run.location.name()) if n == "." else n for n, r in self.rows.items()]
+        names = [to_utf8(shown_name(row.run)) for row in self.rows.values()]
         self.labels = dict(zip(self.rows, trial_ids(names) or short_names(names), strict=True))
         for name in self.rows:
             self.numbers.setdefault(name, len(self.numbers))

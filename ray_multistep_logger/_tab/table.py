@@ -17,15 +17,21 @@ def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> d
     rows = list(board.rows.values())
     names = {row.run: name for name, row in board.rows.items()}
     keys = keys_by_name(rows)
+    numbers = {name: number for number, name in enumerate(keys)}
+    key_sets: dict[tuple[int, ...], int] = {}  # the runs of a sweep mostly share one
+    runs = []
+    for row in _sorted(rows, sort, descending):
+        key_set = key_sets.setdefault(
+            tuple(sorted(map(numbers.__getitem__, row.metrics))), len(key_sets)
+        )
+        runs.append(_describe(board, names[row.run], row, columns) | {"keySet": key_set})
     return {
+        "keySets": list(key_sets),
         "keys": list(keys),
         "unasked": [name for name in keys if not is_shown_unasked(keys[name])],
         "configs": differing(rows),
         "columns": columns,
-        "runs": [
-            _describe(board, names[row.run], row, columns)
-            for row in _sorted(rows, sort, descending)
-        ],
+        "runs": runs,
     }
 
 

@@ -92,7 +92,7 @@ def test_ranks_are_lines_below_their_mean_and_named_sub_runs_are_columns(network
     run.end()
     lines = [line.split() for line in multistep("show", tmp_path, "--keys", "*loss").splitlines()]
     assert [line[-2:] for line in lines if "finished" in line[1:2]] == [["2", "20"]]
-    assert [line for line in lines if line and "rank" in line[0]] == [
+    assert [line for line in lines if line and line[0].startswith("rank")] == [
         ["rank_0", "1"],
         ["rank_0/val", "10"],
         ["rank_1", "3"],

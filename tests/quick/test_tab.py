@@ -105,10 +105,11 @@ def test_a_train_run_shows_its_ranks_when_it_is_alone(network, tmp_path):
         run.end()
     tab = Tab(tmp_path)
     assert tab.table()["keys"] == ["loss", "test/score"]
-    first, _ = names = tab.names()
+    names, first = tab.names(), "a"
+    assert [run["label"] for run in tab.table()["runs"]] == ["a", "b"]
     assert [numbers(line["y"]) for line in tab.lines("loss", names).values()] == [[3], [3]]
-    assert [numbers(line["y"]) for line in tab.lines("loss", [first]).values()] == [[3], [1], [2]]
-    assert list(tab.lines("test/score", [first]))[1] == f"{first} rank_1/test"
+    assert [numbers(line["y"]) for line in tab.lines("loss", names[0]).values()] == [[3], [1], [2]]
+    assert list(tab.lines("test/score", names[0]))[1] == f"{first} rank_1/test"
 
 
 def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
@@ -197,3 +198,10 @@ def test_a_group_is_the_same_alone_and_too_many_curves_are_said_to_be_left_out(t
     limits(TAB_CURVES=2)
     assert len(tab.lines("loss", ".")) == 2
     assert tab.get("chart", key="loss", run=".").json["note"].startswith("Only 2 curves are drawn")
+
+
+def test_names_are_in_the_order_of_their_numbers(tmp_path):
+    for name in (names := ["lr=0.02", "lr=0.06", "lr=0.2", "run_9", "run_10"]):
+        with log_to(tmp_path / name):
+            log("loss", 1)
+    assert Tab(tmp_path).names() == names

@@ -154,7 +154,7 @@ def test_keep_the_best_five_and_send_that_to_a_colleague(tab, visit):
     tab.button("val/loss").click()
     expect(tab.labels.first).to_have_text(best[0])
     expect(tab.labels.last).to_have_text(sweep.label(sweep.DIVERGED))
-    tab.button("Keep the top 5").click()
+    tab.button("Keep the 5 lowest").click()
     tab.field("Log y").check()
     tab.lines("val/loss", lambda lines: list(lines) == best)
     tab.drag("val/loss", 5, 10)
@@ -295,7 +295,8 @@ def test_other_writers_a_damaged_file_and_a_lost_server(serve, tmp_path):
     tab = serve(tmp_path, False)
     expect(tab.labels).to_have_text(["tensorflow", "torch"])
     assert tab.find(".card").count() > 1
-    tab.field("Search keys").fill("torch")
+    tab.field("Filter runs").fill("torch")
+    expect(tab.find(".card h2")).to_have_text(["by torch"])
     assert tab.lines("by torch")["torch"]["x"] == [0, 1, 2, 3]
     tab.find("#problems summary").click()
     expect(tab.find("#problems li")).to_contain_text("is corrupt at byte")

@@ -40,12 +40,12 @@ export function showCharts(table) {
   const drawn = chosen.slice(0, MOST_RUNS);
   runs = drawn.map((run) => run.name).sort();
   version = String(drawn.reduce((sum, run) => sum + run.bytes, 0));
-  const keys = foundKeys(table);
-  arrange(runs.length ? keys.slice(0, MOST_CHARTS) : []);
+  const keys = foundKeys(table, drawn);
+  arrange(keys.slice(0, MOST_CHARTS));
   const hints = [
     [!table.keys.length, "These runs have logged no scalar yet."],
-    [!keys.length, "No key matches the search."],
     [!runs.length, "No run is chosen. Tick some in the table."],
+    [!keys.length, "No key of the chosen runs matches the search."],
     [chosen.length > MOST_RUNS, `Only the top ${MOST_RUNS} of ${chosen.length} runs are drawn.`],
     [
       keys.length > MOST_CHARTS,

@@ -1,7 +1,7 @@
 // Ties the forms' fields to the view.
 
 import { fillSelect, find } from "./dom.js";
-import { change, view } from "./view.js";
+import { change, isHigherBetter, view } from "./view.js";
 
 const fields = () => document.querySelectorAll("form [name]");
 
@@ -12,7 +12,7 @@ export function startControls() {
   for (const field of fields()) {
     field.addEventListener("input", () => {
       const values = { checkbox: field.checked, range: Number(field.value) };
-      const more = { time: { zooms: [] }, sort: { descending: false } };
+      const more = { time: { zooms: [] }, sort: { descending: isHigherBetter(field.value) } };
       change({ [field.name]: values[field.type] ?? field.value, ...more[field.name] });
     });
   }

@@ -3,7 +3,7 @@
 import { drawCharts, showCharts, startCharts } from "./charts.js";
 import { showControls, startControls } from "./controls.js";
 import { count, element, find } from "./dom.js";
-import { foundKeys } from "./search.js";
+import { foundKeys, foundRuns } from "./search.js";
 import { address, Question, Refusal } from "./server.js";
 import { showTable } from "./table.js";
 import { onChange, view } from "./view.js";
@@ -61,7 +61,7 @@ function followTheme() {
 }
 
 function tableAddress() {
-  const keys = foundKeys(table).slice(0, TABLE_KEYS);
+  const keys = foundKeys(table, foundRuns(table)).slice(0, TABLE_KEYS);
   const sorted = view.sort.startsWith("key:") ? view.sort.slice(4) : undefined;
   const column =
     sorted === undefined || keys.includes(sorted) ? keys : [sorted, ...keys.slice(0, -1)];

@@ -3,13 +3,16 @@
 import { view } from "./view.js";
 
 // Ray's own timings and system metrics show only if they are searched for.
-export function foundKeys(table) {
+export function foundKeys(table, runs) {
+  const sets = [...new Set(runs.map((run) => run.keySet))];
+  const theirs = new Set(sets.flatMap((set) => table.keySets[set]));
+  const keys = table.keys.filter((_, number) => theirs.has(number));
   const parts = view.search.trim().toLowerCase().split("*");
   if (!view.search.trim()) {
     const unasked = new Set(table.unasked);
-    return table.keys.filter((key) => !unasked.has(key));
+    return keys.filter((key) => !unasked.has(key));
   }
-  return table.keys.filter((key) => {
+  return keys.filter((key) => {
     let at = 0;
     return parts.every((part) => {
       const found = key.toLowerCase().indexOf(part, at);

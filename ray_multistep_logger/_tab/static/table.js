@@ -2,7 +2,7 @@
 
 import { count, element, find, replace } from "./dom.js";
 import { foundRuns, states } from "./search.js";
-import { change, isDrawn, view } from "./view.js";
+import { change, isDrawn, isHigherBetter, view } from "./view.js";
 
 const DASHES = ["none", "6 4", "7 3 2 3", "2 3", "11 3 2 3", "11 4"];
 const KEPT = 5;
@@ -10,14 +10,16 @@ const MOST_ROWS = 1000;
 
 export function showTable(table) {
   const runs = foundRuns(table);
+  const theirs = new Set(runs.flatMap((run) => run.config.map(([name]) => name)));
+  const configs = table.configs.filter((name) => theirs.has(name));
   // Last values come before the config, which may be wider than the screen.
   const headers = [
     element("th", {}, allBox(runs)),
     ...["run", "status", "age"].map((name) => header(name, name)),
     ...table.columns.map((key) => header(`key:${key}`, key, "number")),
-    ...table.configs.map((name) => header(`config:${name}`, name, "number")),
+    ...configs.map((name) => header(`config:${name}`, name, "number")),
   ];
-  const rows = runs.slice(0, MOST_ROWS).map((run) => row(run, table.configs));
+  const rows = runs.slice(0, MOST_ROWS).map((run) => row(run, configs));
   if (!runs.length || runs.length > MOST_ROWS) {
     const text = runs.length ? "Filter the runs to see the rest." : "No run matches the filter.";
     rows.push(element("tr", {}, element("td", { colspan: headers.length }, text)));
@@ -26,6 +28,9 @@ export function showTable(table) {
   replace(find("thead"), [element("tr", {}, ...headers)]);
   replace(find("tbody"), rows);
   find("table").classList.toggle("grouped", Boolean(view.group));
+  const end = view.descending ? "highest" : "lowest";
+  find("#keep").textContent =
+    `Keep the ${view.sort.startsWith("key:") ? `${KEPT} ${end}` : `first ${KEPT}`}`;
   find("#keep").onclick = () => drawOnly(runs.slice(0, KEPT));
 }
 
@@ -60,10 +65,12 @@ function allBox(runs) {
 
 function header(sort, text, kind) {
   const isSorted = view.sort === sort;
-  const onclick = () => change({ sort, descending: isSorted && !view.descending });
+  const onclick = () =>
+    change({ sort, descending: isSorted ? !view.descending : isHigherBetter(sort) });
+  const parts = text.split(/(?<=[/_])/).flatMap((part) => [part, element("wbr")]);
   const order = view.descending ? "descending" : "ascending";
   const look = { scope: "col", class: kind, "aria-sort": isSorted ? order : undefined };
-  return element("th", look, element("button", { "data-id": sort, onclick }, text));
+  return element("th", look, element("button", { "data-id": sort, onclick }, ...parts));
 }
 
 function row(run, configs) {

@@ -35,6 +35,10 @@ export function change(values) {
   for (const listener of listeners) listener();
 }
 
+// A guess, for the first order of a sort.
+export const isHigherBetter = (sort) =>
+  /^key:.*(acc|score|reward|return|f1|auc|bleu)[^/]*$/i.test(sort) && !/loss/i.test(sort);
+
 export const isDrawn = (run) => view.drawn !== view.exceptions.includes(run.name);
 
 parent.addEventListener("hashchange", () => {
