@@ -79,10 +79,12 @@ def s3():
 def network(monkeypatch):
     """Delivery in memory, in place of Ray."""
     from in_memory import Network
-    from ray_multistep_logger._recording import router
+    from ray_multistep_logger._recording import recorder, router
 
+    earlier = set(recorder._open)
     yield Network(monkeypatch)
-    router.scope().recorder.abandon()
+    for left_open in set(recorder._open) - earlier:  # or its thread would warn in a later test
+        left_open.abandon()
     router.set_run(router.OUTSIDE)
 
 
