@@ -159,6 +159,9 @@ class Tracker:
         """Say how far the open run has each key. `recorded` is what we believe that it was sent."""
         return recorded
 
+    def _note_sent(self, run: Any, latest: dict[str, Position]) -> None:
+        """An export says how far each key has come, for a tracker that cannot be asked that."""
+
     def _date_item(self, run: Any, wall_time: float) -> None:
         """Take the time of the item that `log_item` is given next."""
 

@@ -99,7 +99,7 @@ class _Export:
         self._handle = self._tracker.open(self._info)
         status = self._stored.status(self._run)
         try:
-            held = self._tracker._holds(self._handle, self._sent.load())
+            self._held = held = self._tracker._holds(self._handle, self._sent.load())
             if config := self._run.settings():
                 self._backlog.calls.append(Call(CONFIG, config))
             in_order = heapq.merge(*self._sources(keys, held), key=itemgetter(0))
@@ -181,6 +181,7 @@ class _Export:
 
     def _make(self, call: Call) -> None:
         self._sent.add(make_call(self._tracker, self._handle, call, self._names, self._warn))
+        self._tracker._note_sent(self._handle, self._held | self._sent.latest)
         self._count += call.points()
         self._record()
 

@@ -1,6 +1,7 @@
 """Weights & Biases as a tracker."""
 
 import inspect
+import json
 import os
 import time
 from collections import deque
@@ -22,6 +23,7 @@ __all__ = ["WandbTracker"]
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
 _MOST_BINS = 512
 _AXES = "step/"
+_SENT = "_multistep_sent"
 _UPLOADS_EVERY = 15.0  # seconds, by W&B's client
 _SETTINGS = {
     # The driver's output and machine say nothing about any one run.
@@ -222,14 +224,22 @@ class WandbTracker(Tracker):
         return repr(("wandb", project, is_offline and self._init.get("dir", "")))
 
     def _holds(self, run: _Run, recorded: dict[str, Position]) -> dict[str, Position]:
-        """What a killed process sent is not recorded, but W&B knows the time of its last row."""
+        """A killed export has left its record in the run's summary.
+
+        Of a killed live tracker, there is only the time of the last row.
+        """
         if run.run.offline or not run.run.resumed:
             return recorded if run.run.offline else {}
         summary = dict(run.run.summary)
+        noted = json.loads(summary.get(_SENT, "{}"))
+        held = recorded | {k: max(tuple(at), recorded.get(k, (0, 0))) for k, at in noted.items()}
         last_row = position(summary.get("_timestamp", 0), 2**63 - 1)
-        if last_row[0] <= max(recorded.values(), default=(0, 0))[0]:
-            return recorded
-        return recorded | dict.fromkeys(summary, last_row)
+        if last_row[0] <= max(held.values(), default=(0, 0))[0]:
+            return held
+        return held | dict.fromkeys(summary, last_row)
+
+    def _note_sent(self, run: _Run, latest: dict[str, Position]) -> None:
+        run.run.summary[_SENT] = json.dumps(latest)  # it is uploaded together with the rows
 
     def _date_item(self, run: _Run, wall_time: float) -> None:
         run.item_time = {"_timestamp": wall_time}

@@ -307,7 +307,9 @@ def test_a_missing_library_names_the_extra(monkeypatch, kind, extra):
         kind()
 
 
-def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(database, tmp_path):
+def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(
+    database, tmp_path, monkeypatch
+):
     with log_to(tmp_path / "live", trackers=[MLflowTracker(database, "export")]):
         log_series("a@1", range(5), range(5))
         log_image("image", np.zeros((2, 2)), 0)
@@ -321,6 +323,7 @@ def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(databas
     shutil.rmtree(tmp_path / "live/multistep_sent")  # release 0.2 left no such record
     export(tmp_path, MLflowTracker(database, "export"))
 
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database)  # MLflow 3.0 lists artifacts only there
     client, runs = mlflow_runs(database, "export")
     live, stored = sorted(runs, key=lambda run: run.info.run_name)
     assert [list(run.curves.values()) for run in (live, stored)] == [[line(range(6))], [[(5, 5)]]]

@@ -10,7 +10,7 @@ import pytest
 
 from command import multistep
 from helpers import line, our_warnings, start_script, wait_for
-from ray_multistep_logger import log_series, log_text, log_to
+from ray_multistep_logger import flush, log_series, log_text, log_to
 from ray_multistep_logger.integrations.wandb import _to_rows
 from wandb_server import API_KEY, WandbServer
 
@@ -158,6 +158,7 @@ def test_an_export_adds_only_what_is_new_even_if_its_record_is_lost(tmp_path):
         for steps in (range(3), range(3, 5), range(5, 6)):
             with log_to(tmp_path / "run"):
                 log_series("a.b", steps, steps)
+                flush()  # so that the text is later than the last row that is sent
                 log_text("note", "text", steps[0])
             assert f"Sent {len(steps) + 1} new points" in export()
             if steps[0]:  # as if the process had been killed before W&B's client had finished
