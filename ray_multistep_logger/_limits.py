@@ -313,7 +313,7 @@ TAB_PATIENCE = 1.0
 
 TAB_RUNS = 100
 TAB_CURVES = 400
-"""In one chart. A browser takes about a second to draw so many runs, or their ranks."""
+"""Runs in one chart, and their ranks or folds. With more, nobody could read it."""
 
 TAB_TABLE_KEYS = 10
 TAB_LEGEND = 10

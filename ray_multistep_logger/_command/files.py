@@ -13,12 +13,10 @@ from .._events.reader import Reading
 from .._reading.keys import (
     check_fits_a_figure,
     choose_keys,
-    describe_missing,
     keys_to_show,
     wanted_by,
 )
-from .._reading.runs import StoredRuns
-from .._reading.sources import describe_no_files
+from .._reading.runs import StoredRuns, describe_lack
 from .progress import read, tracking
 from .text import count, printable
 
@@ -80,10 +78,9 @@ def _read(
     reading: Reading,
     keys_of: Callable[[StoredRuns], Collection[str]] = StoredRuns.keys,
 ) -> StoredRuns:
-    if not (stored := read(paths, reading)).runs:
-        raise ValueError(describe_no_files(paths))
-    if missing := describe_missing(keys_of(stored), patterns):
-        raise ValueError(missing)
+    stored = read(paths, reading)
+    if lack := describe_lack(stored, paths, keys_of(stored), patterns):
+        raise ValueError(lack)
     return stored
 
 

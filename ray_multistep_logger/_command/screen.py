@@ -142,7 +142,8 @@ class Screen:
         troubles = [column for column in [of_runs("trouble", _trouble)] if any(column.cells)]
         configs: list[_Column] = []
         keys = list(map(of_key, answer.asked[:1]))
-        optional = itertools.zip_longest(differing(answer.rows), answer.others)
+        names = differing(answer.rows)
+        optional = itertools.zip_longest(names, answer.others)
         for config, key in optional:
             for chosen, column in (
                 (configs, config and of_config(config)),
@@ -153,7 +154,7 @@ class Screen:
                     and width([*first, *troubles, *configs, *keys, column]) <= self._console.width
                 ):
                     chosen.append(column)
-        self._leave_out(len(differing(answer.rows)) - len(configs), "config value")
+        self._leave_out(len(names) - len(configs), "config value")
         self._leave_out(len(answer.asked[:1] + answer.others) - len(keys), "key")
         tables = [[*first, *troubles, *configs, *keys]]
         for column in map(of_key, answer.asked[1:]):

@@ -23,10 +23,10 @@ from .._messages import POINTS, Item, pack_point
 from .._trouble import Trouble, warn
 from .curves import Curve, Span
 from .identity import run_info
-from .keys import choose_keys, describe_missing, to_patterns, wanted_by
+from .keys import choose_keys, to_patterns, wanted_by
 from .run import StoredRun
-from .runs import StoredRuns
-from .sources import describe_no_files, find_sources
+from .runs import StoredRuns, describe_lack
+from .sources import find_sources
 
 _NOTHING: Position = (-1, 0)
 Due = tuple[float, str, bytes | StoredItem]
@@ -51,10 +51,9 @@ def export(
         raise ValueError("export needs a tracker, such as MLflowTracker()")
     patterns = to_patterns(keys)
     stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns), Spill(), items=True))
-    if not stored.refresh().runs:
-        warn(describe_no_files(path))
-    elif missing := describe_missing(all_keys(stored), patterns):
-        warn(missing)
+    stored.refresh()
+    if lack := describe_lack(stored, path, all_keys(stored), patterns):
+        warn(lack)
     export_runs(stored, checked, patterns)
 
 
@@ -99,10 +98,10 @@ class _Export:
         self._handle = self._tracker.open(self._info)
         status = self._stored.status(self._run)
         try:
-            self._held = held = self._tracker._holds(self._handle, self._sent.load())
+            self._held = self._tracker._holds(self._handle, self._sent.load())
             if config := self._run.settings():
                 self._backlog.calls.append(Call(CONFIG, config))
-            in_order = heapq.merge(*self._sources(keys, held), key=itemgetter(0))
+            in_order = heapq.merge(*self._sources(keys), key=itemgetter(0))
             for _, due in itertools.groupby(in_order, itemgetter(0)):
                 self._send_minute(due)
             self._send_the_rest()
@@ -117,7 +116,8 @@ class _Export:
         )
         return self._count
 
-    def _sources(self, keys: set[str], held: dict[str, Position]) -> Iterator[Iterable[Due]]:
+    def _sources(self, keys: set[str]) -> Iterator[Iterable[Due]]:
+        held = self._held
         for sub_run, member in self._run.members.items():
             for key in sorted(keys.intersection(member.folder.logs)):
                 name = self._names.of_key(sub_run, key)

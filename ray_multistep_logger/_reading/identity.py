@@ -13,7 +13,7 @@ def run_info(run: StoredRun) -> RunInfo:
     if tracked := [info for info in noted if info.id]:
         return next((info for info in tracked if info.trial_id), tracked[-1])
     home = run.source.home.child(run.path)
-    if run.location.name() == "tensorboard" and "rank_0" in run.members:  # in a Train run's folder
+    if run.is_in_train_folder():
         home = (
             run.source.home if run.source.home != run.location and not run.path else home.parent()
         )

@@ -94,7 +94,7 @@ def differing(rows: list[Row]) -> list[str]:
 
 def shown_name(run: StoredRun) -> str:
     """A Train run's events are in its folder `tensorboard`, which is no name for it."""
-    if "rank_0" in run.members and run.location.name() == "tensorboard":
+    if run.is_in_train_folder():
         return posixpath.dirname(run.name) or run.location.parent().name()
     return run.location.name() if run.name == "." else run.name
 

@@ -38,6 +38,10 @@ class StoredRun:
     def sub_run(self) -> str:
         return below(self.owner.path, self.path) or ""
 
+    def is_in_train_folder(self) -> bool:
+        """Tell whether this is the folder `tensorboard` inside a Train run's own."""
+        return "rank_0" in self.members and self.location.name() == "tensorboard"
+
     def notes(self, field: str) -> list[dict[str, Any]]:
         """Give the run's notes that have a field. A Train run's are in its first rank's folder."""
         return [note for folder in self._noted() for _, note in folder.notes if field in note]

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import filter as filter_names
@@ -13,8 +13,9 @@ from .._events.folder import SUFFIX
 from .._events.reader import FolderReader, Reading
 from .._events.tree import File, Tree, list_tree
 from .._storage.location import Location
+from .keys import describe_missing
 from .run import RANK, TIME, StoredRun
-from .sources import Source
+from .sources import Source, describe_no_files
 
 _RAYS_STATUSES = {
     "RUNNING": "running",
@@ -103,6 +104,13 @@ class StoredRuns:
         if experiment.path not in self._rays_statuses:
             self._rays_statuses[experiment.path] = _read_rays_statuses(experiment)
         return self._rays_statuses[experiment.path].get(run.location.name())
+
+
+def describe_lack(
+    stored: StoredRuns, path: Any, found: Collection[str], patterns: list[str] | None
+) -> str | None:
+    """Say that there is no event file, or which of the keys that were asked for are missing."""
+    return describe_missing(found, patterns) if stored.runs else describe_no_files(path)
 
 
 def _takes(owner: StoredRun, run: StoredRun) -> bool:

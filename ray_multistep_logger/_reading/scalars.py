@@ -14,11 +14,11 @@ from .._events.reader import Reading
 from .._folders import below, join
 from .._trouble import some_of, warn
 from .curves import rewinds, survives
-from .keys import choose_keys, describe_missing, to_names, to_patterns, wanted_by
+from .keys import choose_keys, to_names, to_patterns, wanted_by
 from .lineage import Family, Piece, restarts_of
 from .run import StoredRun
-from .runs import StoredRuns
-from .sources import describe_no_files, find_sources
+from .runs import StoredRuns, describe_lack
+from .sources import find_sources
 
 
 def read_scalars(
@@ -58,10 +58,8 @@ def read_scalars(
 
 
 def warn_if_lacking(stored: StoredRuns, path: Any, patterns: list[str] | None) -> None:
-    if not stored.runs:
-        warn(describe_no_files(path))
-    elif missing := describe_missing(stored.keys(), patterns):
-        warn(missing)
+    if lack := describe_lack(stored, path, stored.keys(), patterns):
+        warn(lack)
 
 
 class _Run(NamedTuple):

@@ -7,11 +7,10 @@ import random
 import threading
 
 import pytest
-from ray import tune
 
 import readers
 from helpers import line
-from in_memory import Train, Tune, in_a_task
+from in_memory import Model, Train, Tune, in_a_task
 from ray_multistep_logger import (
     SummaryWriter,
     _sub_runs,
@@ -27,17 +26,6 @@ from ray_multistep_logger import (
     testing,
 )
 from readers import assert_all_readers_show, curves
-
-
-class Model(tune.Trainable):
-    def step(self):
-        return {}
-
-    def save_checkpoint(self, directory):
-        return {"saved": True}
-
-    def load_checkpoint(self, state):
-        pass
 
 
 @pytest.fixture
