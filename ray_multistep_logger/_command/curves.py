@@ -15,6 +15,7 @@ from .text import printable
 HEIGHT = 12  # lines, with the title, the frame and the x axis
 _COLOURS = ("blue", "magenta", "green", "yellow")
 _LABELS = 14  # characters beside the frame
+_LONGEST_LABEL = 1e8  # with its commas and sign, a smaller value fits there
 
 
 def draw_curves(
@@ -38,11 +39,17 @@ def draw_curves(
     low, high = min(np.nanmin(t.low) for t in drawn), max(np.nanmax(t.high) for t in drawn)
     if low == high != 0:  # the library would draw any constant from 0 to 1
         limits = low - abs(low) / 10, high + abs(high) / 10
-    options = {"y_min": limits[0], "y_max": limits[1]} if limits else {}
+    unit = _unit(max(map(abs, limits or (low, high))))
+    if unit > 1:
+        title.append(f" (times {unit:.0e})", "not bold")
+    options = {"y_min": limits[0] / unit, "y_max": limits[1] / unit} if limits else {}
+    if (first := min(t.x[0] for t in drawn)) == max(t.x[-1] for t in drawn):
+        margin = max(1, abs(first) / 10)  # the library's own margin of 1 is lost in a vast step
+        options |= {"x_min": first - margin, "x_max": first + margin}
     # A line through each column's lowest and highest value hides no spike.
     picture = plot_to_string(
         xs=[trace.x.repeat(2) for trace in drawn],
-        ys=[np.column_stack([trace.low, trace.high]).ravel() for trace in drawn],
+        ys=[np.column_stack([trace.low, trace.high]).ravel() / unit for trace in drawn],
         color=list(by_colour),
         lines=True,
         width=width,
@@ -54,3 +61,8 @@ def draw_curves(
         **options,
     )
     return Text("\n", no_wrap=True).join([title, Text.from_ansi(picture)])
+
+
+def _unit(largest: float) -> float:
+    """The library writes out every digit of a label, and a diverged loss can have 38."""
+    return float(10 ** np.floor(np.log10(largest))) if largest >= _LONGEST_LABEL else 1

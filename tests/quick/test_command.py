@@ -227,6 +227,18 @@ def test_a_run_that_is_all_nan_beside_a_constant_on_a_terminal(tmp_path):
     assert "0.001" in terminal.text().partition("loss: a b")[2]
 
 
+@pytest.mark.parametrize(
+    ("values", "steps", "title"),
+    [([1, 3e30], [0, 1], "loss: a (times 1e+30)\n"), ([1, 2], [2**62, 2**62 + 1], "loss: a\n")],
+)
+def test_vast_values_and_steps_leave_a_curve_its_width(tmp_path, values, steps, title):
+    with log_to(tmp_path / "a"):
+        log_series("loss", values, steps)
+    terminal = Terminal("show", tmp_path)
+    assert terminal.wait() == 0
+    assert len(terminal.text().partition(title)[2].splitlines()[0]) == 68
+
+
 def test_only_ranks_and_folds_are_averaged_and_no_two_curves_share_a_name(tmp_path):
     with log_to(tmp_path):
         log("val/x", 1)
