@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,9 @@ from typing import Any
 from .. import _limits
 from .._events.logs import Spill
 from .._events.reader import Reading
-from .._reading.keys import (
-    check_fits_a_figure,
-    choose_keys,
-    keys_to_show,
-    wanted_by,
-)
-from .._reading.runs import StoredRuns, describe_lack
-from .progress import read, tracking
+from .._reading.keys import check_fits_a_figure, choose_keys, keys_to_show
+from .choosing import read_chosen
+from .progress import tracking
 from .text import count, printable
 
 
@@ -32,9 +27,9 @@ def plot(paths: Sequence[str], patterns: list[str] | None, output: str) -> None:
     require_plotly() if kind == "html" else require_matplotlib()
     view = View(fit_below=_limits.FLAT_SHARE)
     with _replacing(output) as file:
-        stored = _read(paths, patterns, Reading(wanted_by(patterns)))
-        check_fits_a_figure(keys := keys_to_show(stored.keys(), patterns), "--keys")
-        charts = to_charts(to_frame(stored, keys, False, False, False), patterns, view, [], None)
+        stored, chosen = read_chosen(paths, patterns, Reading)
+        check_fits_a_figure(keys := keys_to_show(stored.keys(), chosen), "--keys")
+        charts = to_charts(to_frame(stored, keys, False, False, False), chosen, view, [], None)
         if kind == "html":
             file.write_text(to_page(charts, view), "utf-8", "backslashreplace")
         else:
@@ -50,9 +45,9 @@ def export(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
 
     kind = _kind(to, ("csv", "parquet"), "--to takes mlflow, wandb, FILE.csv or FILE.parquet")
     with _replacing(to) as file:
-        stored = _read(paths, patterns, Reading(wanted_by(patterns), Spill()))
+        stored, chosen = read_chosen(paths, patterns, lambda wanted: Reading(wanted, Spill()))
         with tracking("Writing") as track:
-            points = write_table(stored, choose_keys(stored.keys(), patterns), file, kind, track)
+            points = write_table(stored, choose_keys(stored.keys(), chosen), file, kind, track)
     return print(f"Wrote {count(points, 'point')} to {printable(to)}.")
 
 
@@ -62,26 +57,16 @@ def _to_tracker(paths: Sequence[str], patterns: list[str] | None, name: str) -> 
     from ..integrations.wandb import WandbTracker
 
     tracker = MLflowTracker() if name == "mlflow" else WandbTracker()
-    stored = _read(paths, patterns, Reading(wanted_by(patterns), Spill(), items=True), all_keys)
+    stored, chosen = read_chosen(
+        paths, patterns, lambda wanted: Reading(wanted, Spill(), items=True), all_keys
+    )
     try:
         with tracking("Sending") as track:
-            points = export_runs(stored, [tracker], patterns, track)
+            points = export_runs(stored, [tracker], chosen, track)
     except Exception as error:
         cause = re.sub(r"\s+", " ", tracker._describe(error))
         raise OSError(f"the export stopped. Run it again to send the rest. {cause}") from error
     print(f"Sent {count(points, 'new point')} of {count(len(stored.owners()), 'run')} to {name}.")
-
-
-def _read(
-    paths: Sequence[str],
-    patterns: list[str] | None,
-    reading: Reading,
-    keys_of: Callable[[StoredRuns], Collection[str]] = StoredRuns.keys,
-) -> StoredRuns:
-    stored = read(paths, reading)
-    if lack := describe_lack(stored, paths, keys_of(stored), patterns):
-        raise ValueError(lack)
-    return stored
 
 
 def _kind(name: str, kinds: Sequence[str], rule: str) -> Any:

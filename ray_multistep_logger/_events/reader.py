@@ -91,6 +91,12 @@ class FolderReader:
             self._add(*self._with_the_rest(block, scalars, framer))
             self._events += len(block.starts)
 
+    def forget(self, keys: list[str]) -> None:
+        """Drop the points of some keys, once the last file has been read."""
+        for key in keys:
+            self.logs.pop(key, None)
+            self.items.pop(key, None)
+
     def _read(self, file: File, framer: Framer) -> None:
         was_whole = framer.skipped is None
         size = _limits.READ_BLOCK if file.location.remote is None else _limits.REMOTE_READ_BLOCK

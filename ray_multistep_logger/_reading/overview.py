@@ -54,18 +54,23 @@ class Row(NamedTuple):
 def to_rows(stored: StoredRuns) -> list[Row]:
     rows = []
     for run in stored.owners():
-        metrics: dict[str, Metric] = {}
-        for sub_run, member in sorted(run.members.items(), key=lambda pair: natural_order(pair[0])):
-            prefix = _NUMBERED.sub("", sub_run).lstrip("/")
-            for key in member.folder.lasts:
-                if (name := join(prefix, key)) in metrics and metrics[name].key != key:
-                    name = f"{prefix}: {key}"  # the run has a key of that name itself
-                metrics.setdefault(name, Metric(key, [])).folders.append(member)
+        metrics = metrics_of(run)
         last_time = max(
             (last.time for _, last in run.lasts() if math.isfinite(last.time)), default=None
         )
         rows.append(Row(run, stored.status(run), last_time, run.config(), metrics, run.alerts()))
     return sorted(rows, key=lambda row: natural_order(row.run.name))
+
+
+def metrics_of(run: StoredRun) -> dict[str, Metric]:
+    metrics: dict[str, Metric] = {}
+    for sub_run, member in sorted(run.members.items(), key=lambda pair: natural_order(pair[0])):
+        prefix = _NUMBERED.sub("", sub_run).lstrip("/")
+        for key in member.folder.lasts:
+            if (name := join(prefix, key)) in metrics and metrics[name].key != key:
+                name = f"{prefix}: {key}"  # the run has a key of that name itself
+            metrics.setdefault(name, Metric(key, [])).folders.append(member)
+    return metrics
 
 
 def keys_by_name(rows: list[Row]) -> dict[str, str]:

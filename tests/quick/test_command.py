@@ -218,6 +218,29 @@ def test_tables_have_every_point_and_no_formula(tmp_path):
     assert [float(row[4]) for row in rows[1:]] == list(expected["wall_time"])
 
 
+def test_plot_and_export_take_a_sub_runs_key_as_show_names_it(network, tmp_path):
+    run = Train(tmp_path / "logs")
+    run.start(ranks=2)
+    for rank in run.each_rank():
+        log("loss", 10 + rank)
+        log("lr", 30)
+        with sub_run("val"):
+            log("loss", 20 + rank)
+    run.end()
+
+    def exported(*keys):
+        multistep("export", "logs", "--to", "a.csv", "--keys", *keys, cwd=tmp_path)
+        return sorted(pd.read_csv(tmp_path / "a.csv")["value"])
+
+    assert exported("val/loss") == [20, 21]
+    assert exported("val/*", "lr") == [20, 21, 30, 30]
+    assert exported("val/loss", "loss") == [10, 11, 20, 21]
+    said = multistep("plot", "logs", "--keys", "val/loss", "-o", "a.html", cwd=tmp_path)
+    assert "1 chart " in said
+    mistyped = "plot", "logs", "--keys", "val/los", "-o", "a.png"
+    assert "Did you mean 'val/loss'" in multistep(*mistyped, status=1, cwd=tmp_path)
+
+
 def test_a_run_that_is_all_nan_beside_a_constant_on_a_terminal(tmp_path):
     for name, value in ("a", 0.001), ("b", math.nan):
         with log_to(tmp_path / name):
