@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +25,16 @@ class Routes:
         self._board = Board(logdir, logdir_spec)
         files = [*Path(__file__).with_name("static").iterdir(), find_plotly()]
         self._files = {file.name: file for file in files if file}
+        self._questions = {"runs": self._runs, "chart": self._chart, "alerts": self._alerts}
 
     def answer(self, environ: Any) -> Response:
         request = Request(environ)
         route = request.path.rpartition("/plugin/multistep/")[2]
         if request.method not in ("GET", "HEAD"):
             return _respond(f"{request.method} is not allowed: the tab only reads.", 405)
-        if route in ("runs", "chart"):
+        if route in self._questions:
             try:
-                answer = (self._runs if route == "runs" else self._chart)(request.args)
+                answer = self._questions[route](request.args)
             except ValueError as error:
                 return _respond(str(error), 400)
             return _respond(json.dumps(answer, allow_nan=False), 200, "application/json")
@@ -70,11 +73,7 @@ class Routes:
         key, lineage = given.get("key"), _flag(given, "lineage")
         if view.start >= view.stop:
             raise ValueError("start must be below stop.")
-        if not board.rows:  # TensorBoard has been started again under an open page
-            board.catch_up()
-        with board.lock:
-            if unknown := [name for name in names if name not in board.rows]:
-                raise ValueError(f"run: there is no run named {unknown[0]!r}.")
+        with self._holding(names):
             if not any(key in row.metrics for row in board.rows.values()):
                 raise ValueError(f"key: no run has a scalar named {key!r}.")
             if (group := given.get("group")) and not any(
@@ -82,6 +81,22 @@ class Routes:
             ):
                 raise ValueError(f"group: no run's config has {group!r}.")
             return to_chart(board, key, names, view, group, lineage)
+
+    def _alerts(self, given: Any) -> dict[str, Any]:
+        """Their stacks are too long to be in the table, which is fetched every few seconds."""
+        with self._holding([name := given.get("run")]):
+            fields, alerts = ("message", "stacks", "wall_time"), self._board.rows[name].alerts
+            return {"alerts": [{field: alert[field] for field in fields} for alert in alerts]}
+
+    @contextmanager
+    def _holding(self, names: list[str]) -> Iterator[None]:
+        """Keep the board as it is, and check that it has these runs."""
+        if not self._board.rows:  # TensorBoard has been started again under an open page
+            self._board.catch_up()
+        with self._board.lock:
+            if unknown := [name for name in names if name not in self._board.rows]:
+                raise ValueError(f"run: there is no run named {unknown[0]!r}.")
+            yield
 
 
 def _several(given: Any, name: str, most: int) -> list[str]:

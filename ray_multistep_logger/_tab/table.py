@@ -4,6 +4,7 @@ import math
 import time
 from typing import Any
 
+from .. import _limits
 from .._charts.legends import style
 from .._reading.keys import is_shown_unasked
 from .._reading.overview import Row, differing, keys_by_name, natural_order, rank
@@ -32,6 +33,7 @@ def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> d
         "configs": differing(rows),
         "columns": columns,
         "runs": runs,
+        "mostRuns": _limits.TAB_RUNS,  # in one chart
     }
 
 
@@ -48,7 +50,7 @@ def _describe(board: Board, name: str, row: Row, columns: list[str]) -> dict[str
         "age": row.last_time and time.time() - row.last_time,
         "config": [[key, str(value)] for key, value in row.config.items()],
         "values": [_to_json(row.value(key)) for key in columns],
-        "alerts": [{k: a[k] for k in ("message", "stacks", "wall_time")} for a in row.alerts],
+        "alerts": len(row.alerts),
         "bytes": sum(file.taken for file in files),  # a chart is fetched again when this changes
     }
 

@@ -13,6 +13,7 @@ from helpers import run_script, wait_for
 from in_memory import Train
 from ray_multistep_logger import SummaryWriter, log, log_series, log_to, sub_run
 from ray_multistep_logger._tab.plugin import Loader
+from ray_multistep_logger.alerts import NotFinite
 
 
 def context(logdir="", spec=""):
@@ -112,6 +113,16 @@ def test_a_train_run_shows_its_ranks_when_it_is_alone(network, tmp_path):
     assert list(tab.lines("test/score", names[0]))[1] == f"{first} rank_1/test"
 
 
+def test_the_table_counts_alerts_and_their_texts_come_on_request(tmp_path):
+    with log_to(tmp_path / "a", alerts=[NotFinite()]):
+        log_series("loss", [math.nan, 1, math.inf])
+    tab = Tab(tmp_path)
+    assert [run["alerts"] for run in tab.table()["runs"]] == [2]
+    first, second = tab.get("alerts", run="a").json["alerts"]
+    assert "nan at step 0" in first["message"]
+    assert "inf at step 2" in second["message"]
+
+
 def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
     for name, points in ("a", 10_000), ("b", 300_000):
         with log_to(tmp_path / name):
@@ -132,6 +143,8 @@ def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
         ("chart", {"start": "x"}, "start must be a number"),
         ("chart", {"start": 2, "stop": 1}, "start must be below stop"),
         ("chart", {"log": "yes"}, "log must be true or false"),
+        ("alerts", {"run": "../secret"}, "run: there is no run named '../secret'"),
+        ("alerts", {"run": []}, "run: there is no run named None"),
         ("runs", {"sort": "colour"}, "sort must be"),
         ("runs", {"column": list("abcdefghijk")}, "column is given 11 times"),
     ],

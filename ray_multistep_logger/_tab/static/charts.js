@@ -5,7 +5,6 @@ import { find } from "./dom.js";
 import { foundKeys, foundRuns } from "./search.js";
 import { isDrawn } from "./view.js";
 
-const MOST_RUNS = 100;
 const MOST_CHARTS = 2000;
 const HINT =
   "Drag to zoom, and double-click to go back. A band reaches from the lowest to the highest " +
@@ -37,7 +36,7 @@ export function startCharts() {
 
 export function showCharts(table) {
   const chosen = foundRuns(table).filter(isDrawn);
-  const drawn = chosen.slice(0, MOST_RUNS);
+  const drawn = chosen.slice(0, table.mostRuns);
   runs = drawn.map((run) => run.name).sort();
   version = String(drawn.reduce((sum, run) => sum + run.bytes, 0));
   const keys = foundKeys(table, drawn);
@@ -46,7 +45,10 @@ export function showCharts(table) {
     [!table.keys.length, "These runs have logged no scalar yet."],
     [!runs.length, "No run is chosen. Tick some in the table."],
     [!keys.length, "No key of the chosen runs matches the search."],
-    [chosen.length > MOST_RUNS, `Only the top ${MOST_RUNS} of ${chosen.length} runs are drawn.`],
+    [
+      chosen.length > runs.length,
+      `Only the top ${runs.length} of ${chosen.length} runs are drawn.`,
+    ],
     [
       keys.length > MOST_CHARTS,
       `Only the first ${MOST_CHARTS} keys are listed. Search for others.`,

@@ -23,7 +23,7 @@ export function foundKeys(table, runs) {
 }
 
 export function states(run) {
-  return [run.status, run.diverged && "diverged", run.alerts.length && "alerted"].filter(Boolean);
+  return [run.status, run.diverged && "diverged", run.alerts && "alerted"].filter(Boolean);
 }
 
 // Each word is a state, a whole `name=value` of the config, or a part of the run's name.

@@ -1,5 +1,6 @@
-// The table of runs, which sorts, filters and picks them, and shows their alerts.
+// The table of runs, which sorts, filters and picks them.
 
+import { showAlerts } from "./alerts.js";
 import { count, element, find, replace } from "./dom.js";
 import { foundRuns, states } from "./search.js";
 import { change, isDrawn, isHigherBetter, view } from "./view.js";
@@ -121,33 +122,15 @@ function row(run, configs) {
 function status(run) {
   const parts = [element("span", { class: run.status }, run.status)];
   if (run.diverged) parts.push(element("span", { class: "diverged" }, " diverged"));
-  if (run.alerts.length) {
+  if (run.alerts) {
     const look = {
       class: "alerts",
       "data-id": `alerts ${run.name}`,
       onclick: () => showAlerts(run),
     };
-    parts.push(element("button", look, count(run.alerts.length, "alert")));
+    parts.push(element("button", look, count(run.alerts, "alert")));
   }
   return parts;
-}
-
-function showAlerts(run) {
-  find("#alerts-title").textContent = `Alerts of ${run.label}`;
-  const blocks = run.alerts
-    .toReversed()
-    .flatMap((alert) => [
-      element(
-        "p",
-        {},
-        element("b", {}, new Date(alert.wall_time * 1000).toLocaleString()),
-        "\n",
-        alert.message,
-      ),
-      alert.stacks ? element("pre", { tabindex: 0 }, alert.stacks) : "",
-    ]);
-  find("#alerts").replaceChildren(...blocks);
-  find("dialog").showModal();
 }
 
 // These two give a cell's text, and its whole value.
