@@ -29,6 +29,19 @@ def first_time(flag):
     return True
 
 
+class Stateless:
+    """For a Trainable that has nothing to save or to reset."""
+
+    def save_checkpoint(self, directory):
+        return {"saved": True}
+
+    def load_checkpoint(self, state):
+        pass
+
+    def reset_config(self, config):
+        return True
+
+
 def save_warnings(path):
     """Keep a worker's warnings in a file: Ray forwards its output only some time later."""
     logging.getLogger("ray_multistep_logger").addHandler(logging.FileHandler(path))

@@ -10,6 +10,7 @@ from ray.tune import schedulers
 
 from browser import chromium, open_page
 from command import multistep
+from helpers import Stateless
 from ray_multistep_logger import (
     MultiStepTrainCallback,
     log,
@@ -28,22 +29,13 @@ def shown(path, *args):
 @pytest.mark.release
 @pytest.mark.parametrize("kind", ["ASHA", "PBT", "Ray's own logger"])
 def test_a_sweep(cluster, tmp_path, kind):
-    class Model(tune.Trainable):
+    class Model(Stateless, tune.Trainable):
         def step(self):
             if self.config["case"] == 0 and self.iteration == 1:
                 raise RuntimeError("on purpose")
             if kind != "Ray's own logger":
                 log("loss", self.config["case"])
             return {"score": self.config["case"]}
-
-        def save_checkpoint(self, directory):
-            return {"saved": True}
-
-        def load_checkpoint(self, state):
-            pass
-
-        def reset_config(self, config):
-            return True
 
     options = {
         "ASHA": {"scheduler": schedulers.ASHAScheduler(max_t=6, grace_period=2)},

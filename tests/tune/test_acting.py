@@ -13,7 +13,7 @@ from ray import tune
 from ray.tune import schedulers
 
 import readers
-from helpers import checkpoint_at, first_time, line, step_in, wait_for
+from helpers import Stateless, checkpoint_at, first_time, line, step_in, wait_for
 from ray_multistep_logger import MultiStepLoggerCallback, log, sub_run
 from ray_multistep_logger.alerts import NotFinite, Stalled
 from readers import assert_all_readers_show, curves
@@ -120,27 +120,6 @@ def test_a_retry_resumes_the_last_good_checkpoint_and_a_restore_keeps_the_rules(
     assert len(readers.texts(once.path, "multistep/alerts")) == 1
 
 
-class Model(tune.Trainable):
-    def step(self):
-        diverges = self.config["case"] == 0 and self.iteration == 1
-        if diverges and first_time(self.config["flag"]):
-            wait_for(Path(self.config["flag"] + "2").exists)  # so that the others wait for it
-            log("loss", math.nan)
-            time.sleep(600)
-        if self.iteration == 1 and not first_time(self.config["flag"] + "1"):
-            first_time(self.config["flag"] + "2")
-        return {"score": 1}
-
-    def save_checkpoint(self, directory):
-        return {"saved": True}
-
-    def load_checkpoint(self, state):
-        pass
-
-    def reset_config(self, config):
-        return True
-
-
 def pbt(**options):
     return schedulers.PopulationBasedTraining(
         "training_iteration",
@@ -161,8 +140,19 @@ SCHEDULERS = {
 @pytest.mark.long
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_schedulers_carry_on(tmp_path, scheduler):
+    class Model(Stateless, tune.Trainable):
+        def step(self):
+            diverges = self.config["case"] == 0 and self.iteration == 1
+            if diverges and first_time(self.config["flag"]):
+                wait_for(Path(self.config["flag"] + "2").exists)  # so that the others wait for it
+                log("loss", math.nan)
+                time.sleep(600)
+            if self.iteration == 1 and not first_time(self.config["flag"] + "1"):
+                first_time(self.config["flag"] + "2")
+            return {"score": 1}
+
     analysis = tune.run(
-        type("Local", (tune.Trainable,), dict(vars(Model))),
+        Model,
         config={"case": tune.grid_search([0, 1, 2]), "lr": 1, "flag": str(tmp_path / "flag")},
         scheduler=SCHEDULERS[scheduler](),
         metric="score",

@@ -6,7 +6,7 @@ import pytest
 from ray import tune
 from ray.tune import schedulers
 
-from helpers import first_time, kill_mailbox, our_warnings, run_script, wait_for
+from helpers import Stateless, first_time, kill_mailbox, our_warnings, run_script, wait_for
 from ray_multistep_logger import MultiStepLoggerCallback, aggregate, log
 from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger.alerts import Stalled
@@ -55,20 +55,11 @@ def test_a_paused_trial(healthy, tmp_path, scheduler):
     paused = []
     cases = range(4 if scheduler == "HyperBand" else 2)  # its first two trials are never paused
 
-    class Model(tune.Trainable):
+    class Model(Stateless, tune.Trainable):
         def step(self):
             is_slow = self.config["case"] == cases[-1] and first_time(tmp_path / "slow")
             keep_logging(TOO_LONG * is_slow)
             return {"score": self.config["case"]}
-
-        def save_checkpoint(self, directory):
-            return {"saved": True}
-
-        def load_checkpoint(self, state):
-            pass
-
-        def reset_config(self, config):
-            return True
 
     class Pauses(tune.Callback):
         def on_step_end(self, trials, **info):
