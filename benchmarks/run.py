@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -50,7 +51,9 @@ def main(names):
     modules = {module: importlib.import_module(module) for module, _ in GROUPS.values()}
     show_header()
     for module, function in map(GROUPS.get, names or GROUPS):
-        for row in list(getattr(modules[module], function)()):
+        with redirect_stdout(sys.stderr):  # Ray prints a banner for each experiment
+            rows = list(getattr(modules[module], function)())
+        for row in rows:
             show(row.cells())
 
 
