@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import ast
 import re
 import shutil
 from pathlib import Path
@@ -18,6 +19,7 @@ BLOCKS = {
     if name not in ("recipes", "slow")  # `test_examples.py` runs all of those
 }
 POINTS = {
+    "api 1": {"train/loss": 4, "train/lr": 1},
     "tune 1": {"train/loss": 2000, "ray/tune/accuracy": 20},
     "train 1": {"train/loss": 300},
     "train 2": {"train/loss": 1},
@@ -29,6 +31,7 @@ POINTS = {
     "trackers 2": {"loss": 1},
 }
 CHECKS = {
+    "api 2": "assert points[0].sub_run == ''",
     "reading 1": "assert (best['run'], list(points['value'])) == ('good', [2, 1])",
     "reading 2": "assert list(loss['value']) == [1, 2]",
     "figures 1": "assert open('loss.pdf', 'rb').read(4) == b'%PDF'",
@@ -73,3 +76,16 @@ def test_links(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    nodes = (
+        node
+        for file in (ROOT / "ray_multistep_logger").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+    )
+    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    cells = re.findall(r"^\| (`[^|]*)\|", PAGES["troubleshooting"], re.MULTILINE)
+    quotes = [quote for cell in cells for quote in re.findall("`(.*?)`", cell)]
+    assert quotes
+    assert [quote for quote in quotes if quote not in texts] == []
