@@ -136,6 +136,7 @@ def many_trials(count):
         def start():
             for trial in trials:
                 callback.on_trial_start(0, trials, trial)
+                trial.set_status(trial.RUNNING)  # as Tune does, or it would count as paused
 
         def results():
             for iteration in range(1, 6):
