@@ -21,7 +21,7 @@ MEASURE = """
 import contextlib, json, os, sys
 import measure
 group, file, mine, theirs = *sys.argv[1:3], *map(int, sys.argv[3:])
-rows, cells, medians = [], measure.Row.cells, measure.medians
+rows, cells, medians, driver = [], measure.Row.cells, measure.medians, os.getpid()
 
 def in_turn(first, *others, **options):
     def after_theirs():
@@ -30,7 +30,8 @@ def in_turn(first, *others, **options):
         os.read(mine, 1)
         return first()
 
-    return medians(after_theirs, *others, **options)
+    # Ray's workers do not have the pipes. They measure within their driver's turn.
+    return medians(after_theirs if os.getpid() == driver else first, *others, **options)
 
 measure.medians, measure.Row.cells = in_turn, lambda row: rows.append(row) or cells(row)
 os.read(mine, 1)
