@@ -24,6 +24,7 @@ class Descent(tune.Trainable):
         self.x = state["x"]
 
     def reset_config(self, config):
+        self.x = 1.0  # or a new trial in a reused actor would start from another's weights
         return True
 
 

@@ -8,6 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 import ray
 
@@ -85,11 +86,17 @@ def test_beside_mlflow(example, tmp_path):
 @pytest.mark.release
 def test_pbt_lineage(example):
     output, folders = example("examples/pbt_lineage.py")
-    assert len(re.findall(r"^ +\d+ 0\.\d+$", output.partition("by iteration")[2], re.M)) == 10
-    for folder in folders:  # one descent, whoever made each part of it
-        loss = read_scalars(folder, keys="loss", lineage=True)
+    losses = [read_scalars(folder, keys="loss", lineage=True) for folder in folders]
+    for loss in losses:  # one descent, whoever made each part of it
         assert list(loss["step"]) == list(range(100))
         assert loss["value"].is_monotonic_decreasing
+
+    # PBT draws the rates at random, and their digits decide how pandas pads the column.
+    rows = re.findall(r"^ +(\d+) +(0\.\d+)$", output.partition("by iteration")[2], re.M)
+    assert [int(iteration) for iteration, _ in rows] == list(range(1, 11)), output
+    descent = np.cumprod(np.repeat([(1 - 2 * float(lr)) ** 2 for _, lr in rows], 10))
+    winner = min((list(loss["value"]) for loss in losses), key=min)
+    assert winner == pytest.approx(descent, rel=1e-3), output  # the rates have six decimals
 
 
 @pytest.mark.release
