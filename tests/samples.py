@@ -1,4 +1,7 @@
-"""Makes a release's samples: `python tests/samples.py tests/data/<version>`, on that release."""
+"""Makes a release's samples: `python tests/samples.py tests/data/<version>`, on that release.
+
+Names of functions after the folder choose some of the samples.
+"""
 
 import pickle
 import shutil
@@ -8,6 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+
+STORES = {"disk": "appends", "objects": "objects", "drafts": "refuses appends"}
 
 
 def log_a_bit_of_everything(folder):
@@ -86,10 +91,150 @@ def leave_notes(folder):
         raise KeyError
 
 
-def pickle_in_a_trial(folder):
+def leave_killed_runs(folder):
+    """On each kind of store, a Train run whose controller is killed after its checkpoint.
+
+    It has restarted once and has had an alert, and an export has sent what was stored.
+    """
+    import pytest
+
+    from in_memory import Network, Train
+    from memory_tracker import Memory
+    from ray_multistep_logger import export, flush, log_series, log_text, sub_run
+    from ray_multistep_logger.alerts import OutOfRange
+    from stores import Unreliable
+
+    def log_and_report(values, **report):
+        for _ in run.each_rank():
+            log_series("loss", values)
+            log_text("text", str(values))
+            with sub_run("fold"):
+                log_series("loss", values)
+            flush()
+        run.report({"score": values[-1]}, **report)
+        run.hear()
+        run.judge()
+
+    for name, kind in STORES.items():
+        with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as scratch:
+            Network(patch)
+            patch.setattr("in_memory.LocalFileSystem", lambda k=kind: Unreliable(k).at("").remote)
+            run = Train(f"{scratch}/run", config={"lr": 2}, alerts=[OutOfRange("loss", low=0)])
+            run.start(2)
+            log_and_report([0, 1], checkpoint="first")
+            log_and_report([-1])
+            run.start(2)
+            log_and_report([2, 3], checkpoint="second")
+            log_and_report([99], checkpoint="never recorded by Ray")
+            export(shutil.copytree(f"{scratch}/run", folder / "killed" / name / "run"), Memory())
+            run.end()
+
+
+def pickle_functions(folder):
+    """cloudpickle names them by module, in a saved Trainer and in a model's own functions."""
+    import inspect
+
+    import ray_multistep_logger as logger
+
+    public = {name: getattr(logger, name) for name in logger.__all__}
+    functions = {name: one for name, one in public.items() if not inspect.ismodule(one)}
+    (folder / "functions.pkl").write_bytes(pickle.dumps(functions))
+
+
+def watched():
+    from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
+
+    rules = [NotFinite("a", action="fail"), OutOfRange("b", high=1, points=2), Stalled(5, first=9)]
+    return {"alerts": rules, "on_alert": print, "system_metrics": 3}
+
+
+def trackers():
+    from ray_multistep_logger.integrations.mlflow import MLflowTracker
+    from ray_multistep_logger.integrations.wandb import WandbTracker
+
+    return [MLflowTracker("http://127.0.0.1:5000", "sample"), WandbTracker("sample")]
+
+
+def pickle_outside_a_run(folder):
+    import ray_multistep_logger as logger
+    from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
+
+    stored = {
+        "writer": logger.SummaryWriter("/tmp/multistep-sample/val"),
+        "lightning_logger": MultiStepLightningLogger(),
+        "callbacks": (
+            logger.MultiStepLoggerCallback(hparams="all"),
+            logger.MultiStepTrainCallback(reduce={"a": "sum"}),
+        ),
+        "with_trackers": logger.MultiStepLoggerCallback(trackers=trackers()),
+        "with_alerts": (
+            logger.MultiStepLoggerCallback(**watched()),
+            logger.MultiStepTrainCallback(**watched()),
+        ),
+    }
+    for name, value in stored.items():
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(value))
+
+
+def pickle_what_a_program_may_keep(folder):
+    """The objects that a model, a framework or a tracker of the user's can hold on to."""
+    import pytest
+
+    from in_memory import Model, Network, Train, Tune
+    from memory_tracker import Memory
+    from ray_multistep_logger import MultiStepTrainCallback, log, testing, timed
+    from ray_multistep_logger._recording import router
+    from ray_multistep_logger.alerts import NotFinite
+    from ray_multistep_logger.integrations.rllib import MultiStepRLlibCallback
+    from ray_multistep_logger.integrations.sb3 import MultiStepOutputFormat
+    from ray_multistep_logger.integrations.transformers import MultiStepTransformersCallback
+
+    with testing.capture() as points:
+        log("a", 1, 2)
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as scratch:
+        alerts, tracker, rllib = [], Memory(), MultiStepRLlibCallback()
+        options = {"alerts": [NotFinite()], "on_alert": alerts.append, "trackers": [tracker]}
+        run = Tune(Network(patch), scratch, **options)
+        run.start(Model)
+        log("a", np.nan)
+        run.step()
+        rllib._address = router.scope().recorder.address()
+        run.end()
+        train, on_a_rank = Train(Path(scratch, "train")), MultiStepTrainCallback()
+        train.start()
+        train.report(checkpoint="saved")
+        train.hear()
+        on_a_rank._rank_setup = train.controller.start_attempt(1)
+        train.end()
+    kept = {
+        "points": points,
+        "alerts": alerts,
+        "run": tracker.run["info"],
+        "timer": timed("a"),
+        "loader": timed("a", [1, 2]),
+        "sb3": MultiStepOutputFormat(),
+        "transformers": MultiStepTransformersCallback(),
+        "rllib": rllib,
+        "on_a_rank": on_a_rank,
+    }
+    (folder / "kept").mkdir()
+    for name, value in kept.items():
+        (folder / "kept" / f"{name}.pkl").write_bytes(pickle.dumps(value))
+
+
+def on_a_cluster(trainable, *callbacks, **options):
+    """Give the folder of a Tune run that has ended."""
     import ray
     from ray import tune
 
+    ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
+    shutil.rmtree(folder := Path("/tmp/multistep-sample/run"), ignore_errors=True)
+    config = tune.RunConfig("run", str(folder.parent), callbacks=list(callbacks), verbose=0)
+    assert not tune.Tuner(trainable, run_config=config, **options).fit().errors
+    return folder
+
+
+def pickle_in_a_trial(folder):
     from ray_multistep_logger import MultiStepLoggerCallback, SummaryWriter, aggregate, sub_run
 
     def train(config):
@@ -98,48 +243,52 @@ def pickle_in_a_trial(folder):
         aggregate("a", "sum")
         (folder / "sub_run.pkl").write_bytes(pickle.dumps(sub_run("fold")))
 
-    ray.init(address="local", num_cpus=1, include_dashboard=False)
-    with tempfile.TemporaryDirectory() as storage:
-        tune.run(train, storage_path=storage, callbacks=[MultiStepLoggerCallback()], verbose=0)
+    on_a_cluster(train, MultiStepLoggerCallback())
 
 
-def main(folder):
+def save_a_tuner_and_a_trainer(folder):
+    """Ray saves the Tuner. The Trainer is pickled in a trial, and so knows of that trial."""
+    from ray_multistep_logger import MultiStepLoggerCallback, MultiStepTrainCallback, log
+    from tuning import trainer
+
+    for_train = MultiStepTrainCallback(trackers=trackers(), reduce={"a": "sum"}, **watched())
+    made = trainer(log, "/tmp/multistep-sample", for_train)
+
+    def train(config):
+        (folder / "trainer.pkl").write_bytes(pickle.dumps(made))
+
+    for_tune = MultiStepLoggerCallback(trackers=trackers()[1:], **watched())
+    shutil.copy(on_a_cluster(train, for_tune) / "tuner.pkl", folder)
+
+
+def leave_blocks(folder):
+    log_a_bit_of_everything(folder / "everything")
+    leave_notes(folder / "noted")
+
+
+def main(folder, *names):
     import os
 
     from offline import stay_on_loopback
 
     stay_on_loopback()
+    folder = Path(folder).absolute()
     os.chdir("/tmp")  # pickles hold absolute paths
-    import ray_multistep_logger as logger
-    from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
-    from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
-    from ray_multistep_logger.integrations.mlflow import MLflowTracker
-    from ray_multistep_logger.integrations.wandb import WandbTracker
-
-    log_a_bit_of_everything(folder / "everything")
-    leave_marks(folder)
-    leave_notes(folder / "noted")
-    rules = [NotFinite("a", action="fail"), OutOfRange("b", high=1, points=2), Stalled(5, first=9)]
-    watched = {"alerts": rules, "on_alert": print, "system_metrics": 3}
+    makers = [
+        leave_blocks,
+        leave_marks,
+        leave_killed_runs,
+        pickle_functions,
+        pickle_outside_a_run,
+        pickle_what_a_program_may_keep,
+        pickle_in_a_trial,
+        save_a_tuner_and_a_trainer,
+    ]
     with mock.patch("socket.gethostname", lambda: "host"):
-        trackers = [MLflowTracker("http://127.0.0.1:5000", "sample"), WandbTracker("sample")]
-        stored = {
-            "writer": logger.SummaryWriter("/tmp/multistep-sample/val"),
-            "lightning_logger": MultiStepLightningLogger(),
-            "callbacks": (
-                logger.MultiStepLoggerCallback(hparams="all"),
-                logger.MultiStepTrainCallback(reduce={"a": "sum"}),
-            ),
-            "with_trackers": logger.MultiStepLoggerCallback(trackers=trackers),
-            "with_alerts": (
-                logger.MultiStepLoggerCallback(**watched),
-                logger.MultiStepTrainCallback(**watched),
-            ),
-        }
-    for name, value in stored.items():
-        (folder / f"{name}.pkl").write_bytes(pickle.dumps(value))
-    pickle_in_a_trial(folder)
+        for make in makers:
+            if make.__name__ in names or not names:
+                make(folder)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(*sys.argv[1:])

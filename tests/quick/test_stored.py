@@ -1,11 +1,14 @@
 """What each release stored still opens, and the same input still gives the same records."""
 
+import math
 import pickle
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import ray_multistep_logger
 import readers
 from helpers import line
 from in_memory import Train
@@ -18,12 +21,13 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
     set_step,
+    sub_run,
     summarize,
 )
-from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
 from ray_multistep_logger.integrations.wandb import _SETTINGS
 from readers import assert_all_readers_show, curves
-from samples import log_a_bit_of_everything
+from samples import STORES, log_a_bit_of_everything, watched
+from stores import Unreliable
 
 DATA = Path(__file__).parents[1] / "data"
 RELEASES = sorted(DATA.glob("0.*"))
@@ -34,6 +38,25 @@ since_0_3 = pytest.mark.parametrize("stored", RELEASES[2:], ids=lambda p: p.name
 
 def load(file):
     return pickle.loads(file.read_bytes())
+
+
+class WithAnyRay(pickle.Unpickler):
+    """Ray's own classes change from one version to the next, so a stand-in holds their fields."""
+
+    def find_class(self, module, name):
+        if module.startswith("ray."):
+            return type(name, (SimpleNamespace,), {"__init__": lambda self, *_: None})
+        return super().find_class(module, name)
+
+
+def load_rays(file):
+    with file.open("rb") as opened:
+        return WithAnyRay(opened).load()
+
+
+def assert_is_watched(options):
+    rules = tuple(watched()["alerts"])
+    assert (options.alerts, options.on_alert, options.system_every) == (rules, print, 3)
 
 
 def test_the_event_files_of_a_restarted_run():
@@ -142,10 +165,8 @@ def test_trackers_have_all_that_new_ones_do(stored):
 
 @since_0_3
 def test_rules_and_system_metrics_in_callbacks(stored):
-    rules = NotFinite("a", action="fail"), OutOfRange("b", high=1, points=2), Stalled(5, first=9)
     for callback in load(stored / "with_alerts.pkl"):
-        options = callback._settings()
-        assert (options.alerts, options.on_alert, options.system_every) == (rules, print, 3)
+        assert_is_watched(callback._settings())
 
 
 @since_0_3
@@ -156,3 +177,102 @@ def test_a_status_an_alert_readings_and_what_a_tracker_has(tmp_path, stored):
     assert len(summarize(folder, "system/memory_mb")) == 1
     export(folder, tracker := Memory())
     assert (tracker.run["points"], tracker.run["status"]) == ({}, "failed")
+
+
+@since_0_3
+@pytest.mark.parametrize("store", STORES)
+def test_a_killed_run_opens_is_exported_once_and_resumes(
+    network, tmp_path, monkeypatch, stored, store, warned
+):
+    folder = shutil.copytree(stored / "killed" / store / "run", tmp_path / "run")
+    rows = summarize(folder, "loss", config=True)
+    columns = rows[["status", "points", "last", "config/lr"]].to_numpy().tolist()
+    assert columns == [["running", 5, 99, 2]] * 4
+    assert "'loss' is -1 at step 2, below 0" in rows["alert"][0]
+    export(folder, tracker := Memory())
+    assert (tracker.run["points"], tracker.run["items"]) == ({}, [])
+
+    monkeypatch.setattr(
+        "in_memory.LocalFileSystem", lambda: Unreliable(STORES[store]).at("").remote
+    )
+    run = Train(str(folder), "second")
+    run.start(2)
+    for _ in run.each_rank():
+        log("loss", 4)
+        with sub_run("fold"):
+            log("loss", 4)
+    run.report({"score": 5})
+    run.end()
+    for rank in ("rank_0", "rank_1"):
+        scores = [(1, 1), (2, 3), (3, 5)]
+        assert_all_readers_show(
+            run.folder / rank, {"loss": line(range(5)), "ray/train/score": scores}
+        )
+        assert curves(run.folder / rank / "fold") == {"loss": line(range(5))}
+    assert set(summarize(folder)["status"]) == {"finished"}
+    assert warned() == []
+
+
+@since_0_3
+def test_a_saved_tuner(stored):
+    [callback] = load_rays(stored / "tuner.pkl")["_run_config"].callbacks
+    assert type(callback) is MultiStepLoggerCallback
+    assert_is_watched(options := callback._settings())
+    assert [tracker._init["project"] for tracker in options.trackers] == ["sample"]
+
+
+@since_0_3
+def test_a_trainer_that_was_saved_in_a_trial_that_is_over(network, tmp_path, stored):
+    trainer = load_rays(stored / "trainer.pkl")
+    [callback] = trainer.run_config.callbacks
+    assert_is_watched(options := callback._settings())
+    assert [type(one).__name__ for one in options.trackers] == ["MLflowTracker", "WandbTracker"]
+    assert (trainer.train_loop_per_worker, options.reduce) == (log, {"a": "sum"})
+
+    trial = callback._trial
+    assert trial.folder.path == f"/tmp/multistep-sample/run/{trial.name}"
+    trial = trial._replace(address=None, folder=trial.folder._replace(path=str(tmp_path / "trial")))
+    run = Train(tmp_path, trial=trial)
+    run.start()
+    log("a", 1, 1)
+    run.end()
+    assert curves(tmp_path / "trial/rank_0") == {"a": [(1, 1)]}
+
+
+@since_0_3
+def test_functions_that_a_pickle_names(stored):
+    found = load(stored / "functions.pkl")
+    assert found == {name: getattr(ray_multistep_logger, name) for name in found}
+    assert found["log"] is log
+
+
+@since_0_3
+def test_points_alerts_and_runs_that_a_program_has_kept(stored):
+    points, [alert], run = (load(stored / f"kept/{n}.pkl") for n in ("points", "alerts", "run"))
+    assert (points, points[0].sub_run) == ([("a", 1, 2)], "")
+    assert (alert.key, alert.step, math.isnan(alert.value)) == ("a", 0, True)
+    assert (run.name, run.experiment) == (f"model_{run.trial_id}", "run")
+    assert type(load(stored / "kept/on_a_rank.pkl")) is MultiStepTrainCallback
+
+
+@since_0_3
+def test_a_timer_and_a_timed_loader(tmp_path, stored):
+    with log_to(tmp_path), load(stored / "kept/timer.pkl"):
+        loader = load(stored / "kept/loader.pkl")
+        assert (len(loader), list(loader)) == (2, [1, 2])
+    assert readers.steps(curves(tmp_path)["a"]) == [0, 1, 2]
+
+
+@since_0_3
+def test_the_adapters_of_frameworks(tmp_path, stored):
+    for framework in ("stable_baselines3", "transformers", "gymnasium"):
+        pytest.importorskip(framework)
+    sb3, transformers, rllib = (
+        load(stored / f"kept/{name}.pkl") for name in ("sb3", "transformers", "rllib")
+    )
+    state = SimpleNamespace(is_world_process_zero=True, global_step=2)
+    with log_to(tmp_path):
+        sb3.write({"a": 1}, {}, 1)
+        transformers.on_log(None, state, None, {"loss": 2})
+    assert curves(tmp_path) == {"a": [(1, 1)], "train/loss": [(2, 2)]}
+    assert rllib._address.run.startswith("model_")

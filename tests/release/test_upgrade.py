@@ -10,7 +10,7 @@ from helpers import line, our_warnings, run_script
 from readers import assert_all_readers_show, curves
 
 ROOT = Path(__file__).parents[2]
-COMMITS = {"0.1.0": "82756ef", "0.2.0": "9c999b8"}
+COMMITS = {"0.1.0": "82756ef", "0.2.0": "9c999b8", "0.3.0": "4babb6e"}
 
 SCRIPT = """
     import os, sys
@@ -55,15 +55,24 @@ SCRIPT = """
             if step == 35 and attempt == 1:
                 raise RuntimeError("on purpose")
 
+    options = {}
+    if release >= "0.3.0":
+        from ray_multistep_logger.alerts import NotFinite, Stalled
+        from ray_multistep_logger.integrations.mlflow import MLflowTracker
+
+        rules = [NotFinite(action="fail"), Stalled(600, action="fail")]
+        trackers = [MLflowTracker(f"sqlite:///{here}/mlflow.db", "upgraded")]
+        options = {"alerts": rules, "trackers": trackers, "system_metrics": True}
+
     where = {"name": "run", "storage_path": str(here)}
     if library == "train":
-        config = ray.train.RunConfig(callbacks=[MultiStepTrainCallback()], **where)
+        config = ray.train.RunConfig(callbacks=[MultiStepTrainCallback(**options)], **where)
         try:
             DataParallelTrainer(train, run_config=config).fit()
         except ray.train.TrainingFailedError:
             assert attempt == 1
     elif attempt == 1:
-        config = tune.RunConfig(callbacks=[MultiStepLoggerCallback()], **where)
+        config = tune.RunConfig(callbacks=[MultiStepLoggerCallback(**options)], **where)
         assert tune.Tuner(train, run_config=config).fit().errors
     else:
         assert not tune.Tuner.restore(str(here / "run"), train, resume_errored=True).fit().errors
@@ -75,6 +84,7 @@ SCRIPT = """
     ("library", "folder"), [("tune", "train_*"), ("train", "tensorboard/rank_0")]
 )
 def test_a_run_of_an_earlier_release_resumes_with_whole_curves(tmp_path, library, folder, release):
+    mlflow = pytest.importorskip("mlflow")
     old = tmp_path / "old"
     old.mkdir()
     archive = ["git", "-C", ROOT, "archive", COMMITS[release], "ray_multistep_logger"]
@@ -97,3 +107,9 @@ def test_a_run_of_an_earlier_release_resumes_with_whole_curves(tmp_path, library
         assert_all_readers_show(events / "fold", counted)
         assert curves(events / "fold/tasks") == {"in a task": [(n - 1, v) for n, v in by_report]}
         assert curves(events / "epochs") == {"set": [(0, 1), (105, 1), (115, 2), (125, 2)]}
+    if release >= "0.3.0":
+        client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+        [run] = client.search_runs([client.get_experiment_by_name("upgraded").experiment_id])
+        prefix = "rank_0/" * (library == "train")
+        assert (run.info.status, run.data.metrics[f"{prefix}loss"]) == ("FINISHED", 2)
+        assert "system/memory_mb" in curves(events)
