@@ -7,7 +7,7 @@ that starts with an underscore is private.
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _discovery, alerts, testing
+from . import _discovery, _old_names, alerts, testing
 from ._recording import router as _router
 from ._recording.calls import (
     aggregate,
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ._writer.adoption import adopt_writers
     from ._writer.summary_writer import SummaryWriter
 
+_old_names.install()
 _router.finders.append(_discovery.find_run)
 
 __all__ = [

@@ -10,7 +10,7 @@ import pytest
 
 import ray_multistep_logger
 import readers
-from helpers import line
+from helpers import line, run_script
 from in_memory import Train
 from memory_tracker import Memory
 from ray_multistep_logger import (
@@ -239,11 +239,16 @@ def test_a_trainer_that_was_saved_in_a_trial_that_is_over(network, tmp_path, sto
     assert curves(tmp_path / "trial/rank_0") == {"a": [(1, 1)]}
 
 
-@since_0_3
+@each_release
 def test_functions_that_a_pickle_names(stored):
     found = load(stored / "functions.pkl")
     assert found == {name: getattr(ray_multistep_logger, name) for name in found}
     assert found["log"] is log
+
+
+def test_an_old_name_is_the_first_that_a_new_process_imports(tmp_path):
+    source = "import pickle, sys; print(type(pickle.load(open(sys.argv[1], 'rb'))).__name__)"
+    assert run_script(tmp_path, source, DATA / "0.3.0/kept/run.pkl") == "RunInfo\n"
 
 
 @since_0_3

@@ -1,0 +1,38 @@
+"""Stored pickles name classes and functions by their module, so a module that moves keeps its name.
+
+`tests/data/` has such pickles from each release.
+"""
+
+import importlib
+import sys
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MOVED = {
+    "_api": "_recording.calls",
+    "_read": "_reading.scalars",
+    "_reading.plots": "_charts.figure",
+    "integrations._log_handler": "_recording.log_handler",
+    "integrations._writer_target": "_writer.target",
+}
+
+
+class _Finder:
+    """Python asks it last, so it only gets the names that no file has."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        is_old = any(f"{__package__}.{old}.".startswith(f"{name}.") for old in MOVED)
+        return ModuleSpec(name, self, is_package=True) if is_old else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """A plain one will do."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        if new := MOVED.get(module.__name__.partition(".")[2]):  # or else it is only a parent
+            found = importlib.import_module(f".{new}", __package__)
+            vars(module)["__getattr__"] = partial(getattr, found)
+
+
+def install() -> None:
+    sys.meta_path.append(_Finder())
