@@ -22,12 +22,12 @@ def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
     values = points["value"]
     if isinstance(rule, NotFinite):
         return np.asarray(~np.isfinite(values))
-    limits = (
+    bounds = (
         -math.inf if rule.low is None else rule.low,
         math.inf if rule.high is None else rule.high,
     )
     with np.errstate(over="ignore"):  # rounded as the values were, so 0.1 is not over 0.1
-        low, high = np.array(limits, np.float32)
+        low, high = np.array(bounds, np.float32)
     bad: NDArray[np.bool_] = ~((values >= low) & (values <= high))
     return bad if rule.after_step is None else bad & (points["step"] > rule.after_step)
 

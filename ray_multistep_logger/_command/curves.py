@@ -35,14 +35,14 @@ def draw_curves(
         title.append(f" {label}", f"not bold {colour}")
     if not drawn:
         return title.append(" has no finite value", "not bold")
-    limits = bulk(drawn, View(fit_below=_limits.FLAT_SHARE)) if len(drawn) > 1 else None
+    bounds = bulk(drawn, View(fit_below=_limits.FLAT_SHARE)) if len(drawn) > 1 else None
     low, high = min(np.nanmin(t.low) for t in drawn), max(np.nanmax(t.high) for t in drawn)
     if low == high != 0:  # the library would draw any constant from 0 to 1
-        limits = low - abs(low) / 10, high + abs(high) / 10
-    unit = _unit(max(map(abs, limits or (low, high))))
+        bounds = low - abs(low) / 10, high + abs(high) / 10
+    unit = _unit(max(map(abs, bounds or (low, high))))
     if unit > 1:
         title.append(f" (times {unit:.0e})", "not bold")
-    options = {"y_min": limits[0] / unit, "y_max": limits[1] / unit} if limits else {}
+    options = {"y_min": bounds[0] / unit, "y_max": bounds[1] / unit} if bounds else {}
     if (first := min(t.x[0] for t in drawn)) == max(t.x[-1] for t in drawn):
         margin = max(1, abs(first) / 10)  # the library's own margin of 1 is lost in a vast step
         options |= {"x_min": first - margin, "x_max": first + margin}

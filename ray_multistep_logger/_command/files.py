@@ -38,9 +38,7 @@ def plot(paths: Sequence[str], patterns: list[str] | None, output: str) -> None:
     print(f"Wrote {count(len(keys), 'chart')} to {printable(output)}.")
 
 
-def export(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
-    if to.lower() in ("mlflow", "wandb"):
-        return _to_tracker(paths, patterns, to.lower())
+def to_table(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
     from .tables import write_table
 
     kind = _kind(to, ("csv", "parquet"), "--to takes mlflow, wandb, FILE.csv or FILE.parquet")
@@ -48,15 +46,12 @@ def export(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
         stored, chosen = read_chosen(paths, patterns, lambda wanted: Reading(wanted, Spill()))
         with tracking("Writing") as track:
             points = write_table(stored, choose_keys(stored.keys(), chosen), file, kind, track)
-    return print(f"Wrote {count(points, 'point')} to {printable(to)}.")
+    print(f"Wrote {count(points, 'point')} to {printable(to)}.")
 
 
-def _to_tracker(paths: Sequence[str], patterns: list[str] | None, name: str) -> None:
+def to_tracker(paths: Sequence[str], patterns: list[str] | None, tracker: Any, name: str) -> None:
     from .._reading.export import all_keys, export_runs
-    from ..integrations.mlflow import MLflowTracker
-    from ..integrations.wandb import WandbTracker
 
-    tracker = MLflowTracker() if name == "mlflow" else WandbTracker()
     stored, chosen = read_chosen(
         paths, patterns, lambda wanted: Reading(wanted, Spill(), items=True), all_keys
     )

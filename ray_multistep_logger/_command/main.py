@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -75,14 +76,18 @@ def plot(paths: Any, keys: Any, output: str) -> None:
 @_paths
 @_keys
 @click.option("--to", required=True, help="mlflow, wandb, FILE.csv or FILE.parquet.")
-def export(paths: Any, keys: Any, to: str) -> None:
+@click.pass_obj
+def export(make_tracker: Any, paths: Any, keys: Any, to: str) -> None:
     """Send runs to a tracker, or write every point to a table.
 
     MLflow and W&B take their settings from their own environment variables.
     """
-    from .files import export
+    from .files import to_table, to_tracker
 
-    export(paths, keys, to)
+    if (name := to.lower()) in ("mlflow", "wandb"):
+        to_tracker(paths, keys, make_tracker(name), name)
+    else:
+        to_table(paths, keys, to)
 
 
 class _Warnings(logging.Handler):
@@ -94,12 +99,13 @@ def _say(message: str) -> None:
     print(f"multistep: {printable(message)}", file=sys.stderr)
 
 
-def main() -> None:
+def run(make_tracker: Callable[[str], Any]) -> None:
+    """`make_tracker` takes "mlflow" or "wandb"."""
     LOGGER.addHandler(_Warnings())
     LOGGER.propagate = False
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        multistep.main(prog_name="multistep", standalone_mode=False)
+        multistep.main(prog_name="multistep", standalone_mode=False, obj=make_tracker)
         sys.stdout.flush()
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
