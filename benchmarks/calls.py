@@ -23,8 +23,8 @@ from ray_multistep_logger import (
 )
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.sender import Sender
+from ray_multistep_logger._hosts.tune import carrier
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._tune import carrier
 
 POINTS = 100_000
 FLOOR = "appending a tuple"

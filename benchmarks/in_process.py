@@ -22,13 +22,13 @@ from ray_multistep_logger import (
     set_step,
     sub_run,
 )
-from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._events import folder as event_folder
-from ray_multistep_logger._messages import POINT, POINTS, SCALAR, Points
+from ray_multistep_logger._base.messages import POINT, POINTS, SCALAR, Points
+from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._files import folder as event_folder
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts.train.reduce import Reducer
 from ray_multistep_logger._runs.outputs import Outputs
-from ray_multistep_logger._storage.location import Location
-from ray_multistep_logger._train.reduce import Reducer
-from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from stores import Unreliable
 from tuning import make_trials
 

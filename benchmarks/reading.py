@@ -17,12 +17,12 @@ import sweeps
 from in_process import series_to_file
 from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import flush, log_series, log_to, plot_scalars, read_scalars
-from ray_multistep_logger._charts.stored import StoredTraces
-from ray_multistep_logger._charts.traces import View
-from ray_multistep_logger._events.logs import Spill
-from ray_multistep_logger._events.reader import Reading
+from ray_multistep_logger._files.logs import Spill
+from ray_multistep_logger._files.reader import Reading
 from ray_multistep_logger._reading.runs import StoredRuns
 from ray_multistep_logger._reading.sources import find_sources
+from ray_multistep_logger._views.charts.stored import StoredTraces
+from ray_multistep_logger._views.charts.traces import View
 
 RELEASE_0_2 = "9c999b8"
 

@@ -9,7 +9,7 @@ from tensorboard.compat.proto import event_pb2, types_pb2
 
 from measure import KEY
 from ray_multistep_logger import flush, log_dict, log_series, log_to
-from ray_multistep_logger._events.records import record, version_record
+from ray_multistep_logger._files.records import record, version_record
 
 KEYS = [KEY, *(f"layer_{number}/{('grad', 'weight_norm')[number % 2]}" for number in range(1, 50))]
 

@@ -7,7 +7,8 @@ that starts with an underscore is private.
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _discovery, _old_names, alerts, testing
+from . import _old_names, alerts, testing
+from ._hosts import discovery as _discovery
 from ._recording import router as _router
 from ._recording.calls import (
     aggregate,
@@ -24,16 +25,16 @@ from ._recording.timing import timed
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ._backends.tracker import Tracker
-    from ._charts.figure import plot_scalars
-    from ._local import log_to
+    from ._hosts.block import log_to
+    from ._hosts.sub_runs import sub_run
+    from ._hosts.train.callback import MultiStepTrainCallback
+    from ._hosts.tune.callback import MultiStepLoggerCallback
     from ._reading.export import export
     from ._reading.scalars import read_scalars
     from ._reading.summary import summarize
     from ._recording.log_handler import LogHandler
-    from ._sub_runs import sub_run
-    from ._train.callback import MultiStepTrainCallback
-    from ._tune.callback import MultiStepLoggerCallback
+    from ._runs.trackers.tracker import Tracker
+    from ._views.charts.figure import plot_scalars
     from ._writer.adoption import adopt_writers
     from ._writer.summary_writer import SummaryWriter
 
@@ -70,14 +71,14 @@ __all__ = [
 # Loaded on first use, so that code which only logs imports neither Ray nor tensorboardX.
 _LAZY = {
     "LogHandler": "._recording.log_handler",
-    "MultiStepLoggerCallback": "._tune.callback",
-    "MultiStepTrainCallback": "._train.callback",
+    "MultiStepLoggerCallback": "._hosts.tune.callback",
+    "MultiStepTrainCallback": "._hosts.train.callback",
     "SummaryWriter": "._writer.summary_writer",
-    "Tracker": "._backends.tracker",
+    "Tracker": "._runs.trackers.tracker",
     "adopt_writers": "._writer.adoption",
-    "plot_scalars": "._charts.figure",
-    "sub_run": "._sub_runs",
-    "log_to": "._local",
+    "plot_scalars": "._views.charts.figure",
+    "sub_run": "._hosts.sub_runs",
+    "log_to": "._hosts.block",
     "read_scalars": "._reading.scalars",
     "summarize": "._reading.summary",
     "export": "._reading.export",

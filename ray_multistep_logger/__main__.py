@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from ._command.main import run
+from ._views.command.main import run
 
 _TRACKERS = {"mlflow": "MLflowTracker", "wandb": "WandbTracker"}
 

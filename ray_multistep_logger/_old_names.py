@@ -11,8 +11,18 @@ from types import ModuleType
 
 MOVED = {
     "_api": "_recording.calls",
+    "_backends.tracker": "_runs.trackers.tracker",
+    "_charts.figure": "_views.charts.figure",
+    "_local": "_hosts.block",
+    "_messages": "_base.messages",
     "_read": "_reading.scalars",
-    "_reading.plots": "_charts.figure",
+    "_reading.plots": "_views.charts.figure",
+    "_storage.location": "_files.location",
+    "_sub_runs": "_hosts.sub_runs",
+    "_train.controller": "_hosts.train.controller",
+    "_train.worker": "_hosts.train.worker",
+    "_tune.carrier": "_hosts.tune.carrier",
+    "_tune.trial": "_hosts.tune.trial",
     "integrations._log_handler": "_recording.log_handler",
     "integrations._writer_target": "_writer.target",
 }

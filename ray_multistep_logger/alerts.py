@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
-from ._recording import checks
+from ._base import checks
 
 __all__ = ["Alert", "NotFinite", "OutOfRange", "Stalled"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ._messages import SCALAR, Attachment, Message, Points
+from ._base.messages import SCALAR, Attachment, Message, Points
 from ._recording import router
 from ._recording.recorder import Recorder
 from ._recording.track import EXACT_POINT

@@ -48,7 +48,7 @@ def cluster():
 @pytest.fixture
 def warned(caplog):
     """Call it for the package's warnings in this process so far."""
-    from ray_multistep_logger import _trouble
+    from ray_multistep_logger._base import trouble as _trouble
 
     _trouble.warn_once.__self__._warned.clear()
     return lambda: [r.getMessage() for r in caplog.records if r.name == "ray_multistep_logger"]
@@ -94,7 +94,7 @@ def network(monkeypatch):
 @pytest.fixture
 def limits(monkeypatch):
     """Call it with sizes and waits to change."""
-    from ray_multistep_logger import _limits
+    from ray_multistep_logger._base import limits as _limits
 
     return lambda **values: [monkeypatch.setattr(_limits, *pair) for pair in values.items()]
 

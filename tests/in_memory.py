@@ -13,13 +13,15 @@ from unittest import mock
 from pyarrow.fs import LocalFileSystem
 from ray import tune
 
-from ray_multistep_logger import MultiStepLoggerCallback, _limits, _ray_compat
+from ray_multistep_logger import MultiStepLoggerCallback
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._base import ray_compat as _ray_compat
 from ray_multistep_logger._delivery import transport
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
+from ray_multistep_logger._hosts.train.controller import Controller, Options
+from ray_multistep_logger._hosts.train.worker import Worker
+from ray_multistep_logger._hosts.tune import trial as in_worker
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._train.controller import Controller, Options
-from ray_multistep_logger._train.worker import Worker
-from ray_multistep_logger._tune import trial as in_worker
 from tuning import make_trials
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from helpers import wait_for
-from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._files.location import Location
 from stores import AZURE_KEY, download, open_store
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -10,7 +10,7 @@ from pathlib import Path
 import fsspec.implementations.local
 from pyarrow import fs
 
-from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._files.location import Location
 
 AZURE_KEY = "bWFkZS11cA=="  # "made-up"
 KINDS = ("appends", "objects", "appends to what exists", "refuses appends", "append replaces")

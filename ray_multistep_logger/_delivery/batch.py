@@ -4,8 +4,8 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .. import _limits
-from .._messages import POINT, SCALAR, Message, Points, bytes_in, count_points
+from .._base import limits
+from .._base.messages import POINT, SCALAR, Message, Points, bytes_in, count_points
 from .._version import __version__
 from .squeeze import squeezed
 
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
     @property
     def size(self) -> int:
-        return _limits.OVERHEAD + len(self.payload)
+        return limits.OVERHEAD + len(self.payload)
 
     def messages(self) -> list[Message]:
         return list(pickle.loads(self.payload))
@@ -49,8 +49,8 @@ def to_batches(messages: list[Message], start: int) -> Iterator[Batch]:
     size, pieces = 0, [piece for message in messages for piece in _split(message)]
     for left, (message, more) in zip(range(len(pieces), 0, -1), pieces, strict=True):
         group.append(message)
-        size += more + _limits.OVERHEAD
-        if size >= _limits.BATCH_BYTES or left == 1:
+        size += more + limits.OVERHEAD
+        if size >= limits.BATCH_BYTES or left == 1:
             end = start + max(1, count_points(group))
             yield Batch(start, end, pickle.dumps(list(map(squeezed, group))))
             group, size, start = [], 0, end
@@ -61,17 +61,17 @@ def _split(message: Message) -> Iterator[tuple[Message, int]]:
     if not isinstance(message, Points):
         yield message, len(pickle.dumps(message))
         return
-    if (size := bytes_in(message.kind, message.by_key)) <= _limits.BATCH_BYTES:
+    if (size := bytes_in(message.kind, message.by_key)) <= limits.BATCH_BYTES:
         yield message, size
         return
-    stride = -(-_limits.BATCH_BYTES // POINT.size) * POINT.size if message.kind == SCALAR else 1
+    stride = -(-limits.BATCH_BYTES // POINT.size) * POINT.size if message.kind == SCALAR else 1
     by_key: dict[str, Any] = {}
     size = 0
     for key, points in message.by_key.items():
         for at in range(0, len(points), stride):
             part = {key: points[at : at + stride]}
             by_key[key] = by_key.get(key, points[:0]) + part[key]
-            if (size := size + bytes_in(message.kind, part)) >= _limits.BATCH_BYTES:
+            if (size := size + bytes_in(message.kind, part)) >= limits.BATCH_BYTES:
                 yield message._replace(by_key=by_key), size
                 by_key, size = {}, 0
     if by_key:

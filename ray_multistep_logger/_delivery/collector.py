@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from .. import _limits
-from .._trouble import Trouble
+from .._base import limits
+from .._base.trouble import Trouble
 from . import transport
 from .batch import Packed
 from .mailbox import mailbox_name
@@ -40,12 +40,12 @@ class Collector:
         """Take in what has arrived, without waiting."""
         if time.monotonic() >= self._poll_at:
             left = self._collect(timeout=0)
-            self._poll_at = 0.0 if left else time.monotonic() + _limits.COLLECT_EVERY
+            self._poll_at = 0.0 if left else time.monotonic() + limits.COLLECT_EVERY
             self._ask()
 
     def drain(self) -> None:
         """Take in everything that the mailbox holds now. A stuck mailbox is waited for once."""
-        patience = _limits.COLLECT_PATIENCE
+        patience = limits.COLLECT_PATIENCE
         if self._call is not None:  # its answer may be older than what we are after
             self._collect(self._called_at + patience - time.monotonic())
         owed = None  # fixed by the first answer, so that a busy sender cannot keep us here
@@ -58,7 +58,7 @@ class Collector:
     def is_current(self) -> bool:
         """Tell whether all that senders have sent until a moment ago has been taken in."""
         now = time.monotonic()
-        is_stuck = self._call is not None and now - self._called_at > _limits.RECEIPT_PATIENCE
+        is_stuck = self._call is not None and now - self._called_at > limits.RECEIPT_PATIENCE
         return self._has_started and not (is_stuck or self._left) and now >= self._unheard_until
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Collector:
                 self._trouble.warn_once(
                     "stuck",
                     "the actor that carries points to the driver has not answered for "
-                    f"{_limits.COLLECT_PATIENCE:.0f} s at the end of the run, so the last points "
+                    f"{limits.COLLECT_PATIENCE:.0f} s at the end of the run, so the last points "
                     "may be lost.",
                 )
         if self._actor is not None:
@@ -83,9 +83,9 @@ class Collector:
     def _replace(self) -> None:
         transport.current.kill(self._actor)  # if only its answer was lost, senders still start over
         self._call, self._unheard_until = None, math.inf
-        deadline = time.monotonic() + _limits.NAME_PATIENCE
+        deadline = time.monotonic() + limits.NAME_PATIENCE
         while not self._create() and time.monotonic() < deadline:
-            time.sleep(_limits.SEND_PAUSE)
+            time.sleep(limits.SEND_PAUSE)
 
     def _ask(self) -> bool:
         if self._call is None and (self._actor is not None or self._create()):
@@ -110,7 +110,7 @@ class Collector:
             self._replace()
             return None
         self._call, self._has_started, self._left = None, True, left
-        self._unheard_until = min(self._unheard_until, time.monotonic() + _limits.SEND_PATIENCE)
+        self._unheard_until = min(self._unheard_until, time.monotonic() + limits.SEND_PATIENCE)
         for packed in batches:
             self._receive(packed)
         return int(left)

@@ -7,7 +7,7 @@ import hashlib
 from collections import deque
 from typing import NamedTuple
 
-from .. import _limits
+from .._base import limits
 from .batch import Packed
 
 
@@ -44,7 +44,7 @@ class MultiStepMailbox:
         A mailbox that has not heard of the report before may have missed that, and says yes.
         """
         self._reports[attempt, report] = self._reports.get((attempt, report), False) or mine
-        if len(self._reports) > _limits.REPORTS_KEPT:
+        if len(self._reports) > limits.REPORTS_KEPT:
             del self._reports[next(iter(self._reports))]
         return self._reports[attempt, report] or (attempt, report - 1) not in self._reports
 
@@ -58,7 +58,7 @@ class MultiStepMailbox:
         receipt = self._receipts.get(sender, 0)
         held = max(self._held.get(sender, 0), receipt, confirmed)
         for start, end, size, packed in batches:
-            if start > held or (self._size + size > _limits.UNDELIVERED and self._queue):
+            if start > held or (self._size + size > limits.UNDELIVERED and self._queue):
                 break
             if end > held:
                 self._queue.append((size, packed))
@@ -71,7 +71,7 @@ class MultiStepMailbox:
         self._receipts.update(receipts)
         batches: list[Packed] = []
         taken = 0
-        while self._queue and taken < _limits.TRANSFER_BYTES:
+        while self._queue and taken < limits.TRANSFER_BYTES:
             size, packed = self._queue.popleft()
             batches.append(packed)
             taken += size

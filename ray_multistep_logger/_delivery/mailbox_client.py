@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import _limits
+from .._base import limits
 from . import transport
 
 
@@ -22,7 +22,7 @@ class MailboxClient:
                 if (actor := self._actor or ray.find(self._name)) is None:
                     return None
                 self._actor, self._unanswered = actor, ray.call(actor, method, *args)
-                answer = ray.result(self._unanswered, _limits.SEND_PATIENCE)
+                answer = ray.result(self._unanswered, limits.SEND_PATIENCE)
             except TimeoutError:
                 return None
             except ConnectionError:

@@ -10,9 +10,9 @@ import uuid
 from collections import deque
 from itertools import takewhile
 
-from .. import _limits
-from .._messages import CheckpointReached, Message, under
-from .._trouble import Trouble, warn_once
+from .._base import limits
+from .._base.messages import CheckpointReached, Message, under
+from .._base.trouble import Trouble, warn_once
 from . import transport
 from .batch import Batch, Origin, Packed, to_batches
 from .mailbox import Address
@@ -64,9 +64,9 @@ class Outbox:
         if checkpoint is not None:
             self.add([CheckpointReached(checkpoint)])
         size = sum(batch.size for batch in self._after(self._sent))
-        room = min(_limits.SEND_EARLY, _limits.RIDE_BUDGET - self._ridden)
+        room = min(limits.SEND_EARLY, limits.RIDE_BUDGET - self._ridden)
         # In the mailbox, a checkpoint stays behind what tasks have put there before it.
-        if size > max(_limits.SMALL_RIDE, room) or (checkpoint is not None and self._shared):
+        if size > max(limits.SMALL_RIDE, room) or (checkpoint is not None and self._shared):
             self._deliver()
         batches, self._sent = self._after(self._sent), self._end()
         self._ridden += sum(batch.size for batch in batches)
@@ -76,15 +76,15 @@ class Outbox:
         """Wait for room for as long as the receiver is catching up, and no longer."""
         if self._sent < self._end():
             self._deliver()
-        before, deadline = self._confirmed, time.monotonic() + _limits.SEND_PATIENCE
-        while self._size > _limits.UNDELIVERED and self._confirmed != self._full_at:
+        before, deadline = self._confirmed, time.monotonic() + limits.SEND_PATIENCE
+        while self._size > limits.UNDELIVERED and self._confirmed != self._full_at:
             if self._confirmed > before:
-                before, deadline = self._confirmed, time.monotonic() + _limits.SEND_PATIENCE
+                before, deadline = self._confirmed, time.monotonic() + limits.SEND_PATIENCE
             elif time.monotonic() >= deadline:
                 break
-            time.sleep(_limits.SEND_PAUSE)
+            time.sleep(limits.SEND_PAUSE)
             self._deliver()
-        if self._size > _limits.UNDELIVERED:
+        if self._size > limits.UNDELIVERED:
             self._drop_newest()
 
     def flush(self) -> None:
@@ -95,16 +95,16 @@ class Outbox:
                 f"{self._address.run} cannot reach the driver. Its points are kept, and "
                 "will be sent again.",
             )
-        if self._size > _limits.UNDELIVERED:
+        if self._size > limits.UNDELIVERED:
             self.send()
 
     def wait_for_receipt(self, patience: float) -> None:
         deadline = time.monotonic() + patience
         while self._insist() and self._batches and time.monotonic() < deadline:
-            time.sleep(_limits.SEND_PAUSE)
+            time.sleep(limits.SEND_PAUSE)
 
     def poll(self) -> int:
-        wait = min(_limits.RECEIPT_PATIENCE, (self._address.live_interval or math.inf) / 2)
+        wait = min(limits.RECEIPT_PATIENCE, (self._address.live_interval or math.inf) / 2)
         made_before = time.monotonic() - wait
         if overdue := next((b for made, b in reversed(self._batches) if made <= made_before), None):
             self._deliver(overdue.end)
@@ -136,7 +136,7 @@ class Outbox:
         while self._confirmed < goal and misses < 2:
             size, lot = 0, []
             for batch in self._after(position):
-                if batch.start >= goal or size >= _limits.TRANSFER_BYTES:
+                if batch.start >= goal or size >= limits.TRANSFER_BYTES:
                     break
                 lot.append(
                     (batch.start, batch.end, batch.size, batch.pack(self.origin, self._confirmed))
@@ -164,22 +164,22 @@ class Outbox:
                 return True
             self._failing_since = self._failing_since or began  # it may answer, and be full
             waited = time.monotonic() - self._failing_since
-            if waited >= _limits.SEND_PATIENCE or not transport.current.is_running():
+            if waited >= limits.SEND_PATIENCE or not transport.current.is_running():
                 return False
-            time.sleep(_limits.SEND_PAUSE)
+            time.sleep(limits.SEND_PAUSE)
         return True
 
     def _drop_newest(self) -> None:
         """An empty batch takes their place, so that the receiver can count them."""
         self._full_at, end = self._confirmed, self._end()
         while self._batches and (
-            self._size > _limits.UNDELIVERED or not self._batches[-1][1].payload
+            self._size > limits.UNDELIVERED or not self._batches[-1][1].payload
         ):
             self._size -= self._batches.pop()[1].size
         self._batches.append((time.monotonic(), empty := Batch(self._end(), end, b"")))
         self._size += empty.size
         self._trouble.warn_once(
             "full",
-            f"{self._address.run} holds {_limits.UNDELIVERED >> 20} MiB of points that "
+            f"{self._address.run} holds {limits.UNDELIVERED >> 20} MiB of points that "
             "the driver has not taken. Newer ones are dropped, and counted, until there is room.",
         )

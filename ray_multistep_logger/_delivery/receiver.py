@@ -4,9 +4,9 @@ from bisect import insort
 from collections.abc import Callable
 from functools import partial
 
-from .. import _stacks
-from .._messages import Message, Whereabouts
-from .._trouble import Trouble
+from .._base import stacks
+from .._base.messages import Message, Whereabouts
+from .._base.trouble import Trouble
 from .._version import __version__
 from . import transport
 from .batch import Batch, Origin, Packed, unpack
@@ -52,9 +52,9 @@ class Receiver:
         """Tell whether a sender that seems silent really is."""
         return self._collector.is_current() and not self._has_other_release
 
-    def look_at(self, process: Whereabouts) -> Callable[[], list[_stacks.Stack] | None]:
+    def look_at(self, process: Whereabouts) -> Callable[[], list[stacks.Stack] | None]:
         """Ask for a process's stacks. The function gives them, as `transport.result` would."""
-        ticket = transport.current.run_on(process.node, _stacks.look_at, *process.beacon)
+        ticket = transport.current.run_on(process.node, stacks.look_at, *process.beacon)
         return partial(transport.current.result, ticket, 0)
 
     def close(self) -> None:

@@ -4,12 +4,12 @@ import sys
 from functools import cache, partial
 from typing import Any
 
-from .. import _limits
-from .._messages import CheckpointReached, Resume, Whereabouts
+from .._base import limits
+from .._base.messages import CheckpointReached, Resume, Whereabouts
+from .._base.stacks import Beacon
 from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
-from .._stacks import Beacon
-from .._system.sampler import start_sampling
+from .._recording.system.sampler import start_sampling
 from . import transport
 from .batch import Packed
 from .mailbox import Address
@@ -82,7 +82,7 @@ class Sender:
         if sender == self._outbox.origin.sender:
             self.recorder.then(partial(self._outbox.confirm, position))
 
-    def close(self, patience: float = _limits.FLUSH_PATIENCE) -> bool:
+    def close(self, patience: float = limits.FLUSH_PATIENCE) -> bool:
         """Tell whether the recorder has finished with the outbox."""
         done = self.recorder.close(patience)
         self._outbox.warn_of_unsent()

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._messages import POINT, SCALAR, Message, Points, count_in
+from .._base import limits
+from .._base.messages import POINT, SCALAR, Message, Points, count_in
 
 _BITS = np.dtype([("time", "<u8"), ("step", "<u8"), ("value", "<u4")])
 _GROWING = ("time", "step")
@@ -19,7 +19,7 @@ def squeezed(message: Message) -> object:
     """Give what pickles smaller, and is the message again once it is unpickled."""
     if isinstance(message, Points) and message.kind == SCALAR:
         points = count_in(SCALAR, message.by_key)
-        if points >= max(_limits.SQUEEZE_FROM, 2 * len(message.by_key)):
+        if points >= max(limits.SQUEEZE_FROM, 2 * len(message.by_key)):
             return _Squeezed(message)
     return message
 
@@ -36,7 +36,7 @@ class _Squeezed:
         for key, data in by_key.items():
             by_size.setdefault(len(data), []).append(key)
         for size, keys in by_size.items():
-            if size > POINT.size and size * len(keys) >= _limits.SQUEEZE_FROM * POINT.size:
+            if size > POINT.size and size * len(keys) >= limits.SQUEEZE_FROM * POINT.size:
                 table = np.frombuffer(b"".join(map(by_key.pop, keys)), _BITS).reshape(len(keys), -1)
                 gaps = [np.diff(table[field]) for field in _GROWING]  # one that falls wraps round
                 gaps = [gap.astype(np.min_scalar_type(gap.max())) for gap in gaps]

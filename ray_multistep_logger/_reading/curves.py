@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _limits
-from .._events.logs import ROW, Log
+from .._base import limits
+from .._files.logs import ROW, Log
 
 
 class Span(NamedTuple):
@@ -78,7 +78,7 @@ def survives(steps: NDArray[Any]) -> NDArray[np.bool_]:
 
 def rewinds(steps: NDArray[Any], kept: NDArray[np.bool_]) -> list[int]:
     """Give the surviving steps at which a curve has gone back."""
-    return list(steps[1:][kept[1:] & (steps[1:] < steps[:-1])][-_limits.MARKS :].tolist())
+    return list(steps[1:][kept[1:] & (steps[1:] < steps[:-1])][-limits.MARKS :].tolist())
 
 
 _DTYPES = (np.int64, np.int64, float, float, np.int64, np.int64, float, float, float, np.int64)
@@ -87,7 +87,7 @@ _DTYPES = (np.int64, np.int64, float, float, np.int64, np.int64, float, float, f
 class Curve:
     """Bin n stands for the surviving points among rows `n * width` up to `(n + 1) * width`."""
 
-    def __init__(self, spans: list[Span], width: int = _limits.BIN_POINTS) -> None:
+    def __init__(self, spans: list[Span], width: int = limits.BIN_POINTS) -> None:
         self.spans = spans
         self.rewinds: list[int] = []
         self._width = width
@@ -102,7 +102,7 @@ class Curve:
         """Take in new rows, at a cost that does not depend on the earlier ones."""
         size = sum(span.size() for span in self.spans)
         while self._rows < size:
-            stop = min(size, self._rows + _limits.READ_ROWS)
+            stop = min(size, self._rows + limits.READ_ROWS)
             self._add(self._read(max(0, self._rows - 1), stop), stop)
         return self
 
@@ -117,7 +117,7 @@ class Curve:
             parts.append(rows if kept.all() else rows[kept])
         return np.concatenate([part.view("V32") for part in parts]).view(ROW)
 
-    def chunks(self, rows: int = _limits.READ_ROWS) -> Iterator[NDArray[Any]]:
+    def chunks(self, rows: int = limits.READ_ROWS) -> Iterator[NDArray[Any]]:
         """Give all points, about so many at a time."""
         for first in range(0, self._count, most := max(1, rows // self._width)):
             yield self.points(np.arange(first, min(self._count, first + most)))
@@ -160,7 +160,7 @@ class Curve:
         lowest = new["step"].min()
         self.rewinds = [step for step in self.rewinds if step < lowest]
         self.rewinds += rewinds(rows["step"], kept := survives(rows["step"]))
-        del self.rewinds[: -_limits.MARKS]
+        del self.rewinds[: -limits.MARKS]
         kept = kept[bool(self._rows) :]
         new = new if kept.all() else new[kept]
         if self._count:  # the last bin that stays in part is made again

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._backends.backlog import CONFIG, Backlog, Call
-from .._backends.calls import RESTART, THINNED, make_call
-from .._backends.names import Names
-from .._backends.sent import ANY_ITEM, Position, Sent, position
-from .._backends.thinning import Budget
-from .._backends.tracker import Failure, Tracker, check_trackers
-from .._events.logs import Spill
-from .._events.reader import Reading, StoredItem
-from .._messages import POINTS, Item, pack_point
-from .._trouble import Trouble, warn
+from .._base import limits
+from .._base.messages import POINTS, Item, pack_point
+from .._base.trouble import Trouble, warn
+from .._files.logs import Spill
+from .._files.reader import Reading, StoredItem
+from .._runs.trackers.backlog import CONFIG, Backlog, Call
+from .._runs.trackers.calls import RESTART, THINNED, make_call
+from .._runs.trackers.names import Names
+from .._runs.trackers.sent import ANY_ITEM, Position, Sent, position
+from .._runs.trackers.thinning import Budget
+from .._runs.trackers.tracker import Failure, Tracker, check_trackers
 from .curves import Curve, Span
 from .identity import run_info
 from .keys import choose_keys, to_patterns, wanted_by
@@ -121,7 +121,7 @@ class _Export:
         for sub_run, member in self._run.members.items():
             for key in sorted(keys.intersection(member.folder.logs)):
                 name = self._names.of_key(sub_run, key)
-                curve = Curve([Span(member.folder.logs[key])], _limits.EXPORT_ROWS).update()
+                curve = Curve([Span(member.folder.logs[key])], limits.EXPORT_ROWS).update()
                 yield _new_points(name, curve, held.get(name, _NOTHING))
             for key in sorted(keys.intersection(member.folder.items)):
                 name = self._names.of_key(sub_run, key)
@@ -147,7 +147,7 @@ class _Export:
         self._take(1, last=False)
         if (
             sum(len(part) for parts in self._taken.values() for part in parts)
-            >= _limits.TRACKER_BATCH
+            >= limits.TRACKER_BATCH
         ):
             self._flush()
 
@@ -173,11 +173,11 @@ class _Export:
         taken, self._taken = self._taken, {}
         self._backlog.add_scalars([(name, np.concatenate(parts)) for name, parts in taken.items()])
         self._backlog.calls += then
-        for failures in range(_limits.TRACKER_TRIES):
+        for failures in range(limits.TRACKER_TRIES):
             with suppress(Exception):  # it may pass. The last try raises
                 return self._backlog.send(failures, ending=True)
-            time.sleep(_limits.RETRY_AFTER)
-        return self._backlog.send(_limits.TRACKER_TRIES, ending=True)
+            time.sleep(limits.RETRY_AFTER)
+        return self._backlog.send(limits.TRACKER_TRIES, ending=True)
 
     def _make(self, call: Call) -> None:
         self._sent.add(make_call(self._tracker, self._handle, call, self._names, self._warn))
@@ -221,7 +221,7 @@ class _Export:
 
 
 def _new_points(name: str, curve: Curve, after: Position) -> Iterator[Due]:
-    for rows in curve.chunks(_limits.EXPORT_ROWS):
+    for rows in curve.chunks(limits.EXPORT_ROWS):
         times = np.nan_to_num(rows["time"], posinf=0).clip(0, 2**52)
         at = (times * 1000).astype(np.int64)
         new = (at > after[0]) | ((at == after[0]) & (rows["step"] > after[1]))

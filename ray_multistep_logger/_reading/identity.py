@@ -3,8 +3,8 @@
 import hashlib
 import posixpath
 
-from .._backends.tracker import RunInfo, id_of_trial
 from .._runs.mark_files import stored_run_id
+from .._runs.trackers.tracker import RunInfo, id_of_trial
 from .run import StoredRun
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from .. import _limits
-from .._messages import is_system
-from .._patterns import matches
-from .._recording.checks import describe
-from .._trouble import some_of
+from .._base import limits
+from .._base.checks import describe
+from .._base.messages import is_system
+from .._base.patterns import matches
+from .._base.trouble import some_of
 
 _RAYS_OWN = ("/time_this_iter_s", "_since_restore", "/done", "/should_checkpoint")
 
@@ -65,11 +65,11 @@ def describe_missing(found: Collection[str], patterns: list[str] | None) -> str 
 
 
 def check_fits_a_figure(keys: list[str], option: str = "`keys`") -> None:
-    if len(keys) > _limits.PLOTTED_KEYS:
+    if len(keys) > limits.PLOTTED_KEYS:
         starts = Counter(key[:end] for key in keys for end in range(1, min(len(key), 60) + 1))
-        fitting = (start for start, count in starts.most_common() if count <= _limits.PLOTTED_KEYS)
+        fitting = (start for start, count in starts.most_common() if count <= limits.PLOTTED_KEYS)
         example = next((f"{start}*" for start in fitting), keys[0])
         raise ValueError(
-            f"there are {len(keys):,} keys, and a figure takes {_limits.PLOTTED_KEYS}. Choose by "
+            f"there are {len(keys):,} keys, and a figure takes {limits.PLOTTED_KEYS}. Choose by "
             f"{option}: a list, or a pattern such as {example!r}. They are {some_of(keys)}"
         )

@@ -5,9 +5,9 @@ import math
 from bisect import bisect_left
 from typing import Any, NamedTuple
 
-from .._events.reader import FolderReader
-from .._messages import is_system
-from .._storage.location import Location
+from .._base.messages import is_system
+from .._files.location import Location
+from .._files.reader import FolderReader
 from .curves import Span
 from .run import StoredRun
 from .runs import StoredRuns

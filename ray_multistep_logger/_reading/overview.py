@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 from typing import Any, NamedTuple
 
-from .._folders import join
+from .._base.folders import join
 from .keys import is_shown_unasked
 from .run import StoredRun
 from .runs import StoredRuns

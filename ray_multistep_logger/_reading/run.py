@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from .._events import hparams, parsing
-from .._events.reader import FolderReader, Last
-from .._events.tree import CONFIG_FILE
-from .._folders import below, join
-from .._messages import is_system
-from .._trouble import Trouble
+from .._base import hparams
+from .._base.folders import below, join
+from .._base.messages import is_system
+from .._base.trouble import Trouble
+from .._files import parsing
+from .._files.reader import FolderReader, Last
+from .._files.tree import CONFIG_FILE
 from .sources import Source
 
 RANK = re.compile(r"rank_\d+|all_ranks")

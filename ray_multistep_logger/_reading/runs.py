@@ -8,11 +8,11 @@ from contextlib import suppress
 from fnmatch import filter as filter_names
 from typing import Any
 
-from .. import _limits
-from .._events.folder import SUFFIX
-from .._events.reader import FolderReader, Reading
-from .._events.tree import File, Tree, list_tree
-from .._storage.location import Location
+from .._base import limits
+from .._files.folder import SUFFIX
+from .._files.location import Location
+from .._files.reader import FolderReader, Reading
+from .._files.tree import File, Tree, list_tree
 from .keys import describe_missing
 from .run import RANK, TIME, StoredRun
 from .sources import Source, describe_no_files
@@ -39,9 +39,9 @@ class StoredRuns:
     def refresh(self) -> "StoredRuns":
         self._rays_statuses = {}
         remote = any(source.root.remote is not None for source in self._sources)
-        with ThreadPoolExecutor(_limits.READ_THREADS) as pool:
+        with ThreadPoolExecutor(limits.READ_THREADS) as pool:
             each: Callable[..., Iterator[Any]] = pool.map if remote else map
-            for _ in range(_limits.LISTINGS):
+            for _ in range(limits.LISTINGS):
                 work = self._arrange(list(each(list_tree, [s.root for s in self._sources])))
                 self.expect(sum(folder.unread(files) for folder, files in work))
                 if all(list(each(lambda pair: pair[0].follow(pair[1]), work))):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .. import _limits
-from .._events.logs import ROW
-from .._events.reader import Reading
-from .._folders import below, join
-from .._trouble import some_of, warn
+from .._base import limits
+from .._base.folders import below, join
+from .._base.trouble import some_of, warn
+from .._files.logs import ROW
+from .._files.reader import Reading
 from .curves import rewinds, survives
 from .keys import choose_keys, to_names, to_patterns, wanted_by
 from .lineage import Family, Piece, restarts_of
@@ -168,7 +168,7 @@ def _to_columns(parts: list[Any], counts: NDArray[np.intp]) -> list[NDArray[Any]
 
 def _repeat(texts: list[str], counts: NDArray[np.intp]) -> Any:
     """Where pandas keeps text in Arrow, a long curve's rows share one short array."""
-    if counts.sum() <= (size := _limits.READ_ROWS) * len(texts):
+    if counts.sum() <= (size := limits.READ_ROWS) * len(texts):
         return pd.Index(texts, dtype=str).repeat(counts)
     short = {text: pd.Index([text], dtype=str).repeat(size) for text in set(texts)}
     pairs = zip(texts, counts, strict=True)

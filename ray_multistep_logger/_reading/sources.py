@@ -4,11 +4,11 @@ import os
 import posixpath
 from typing import Any, NamedTuple
 
-from .. import _ray_compat
-from .._events.tree import list_tree
-from .._recording.checks import describe
+from .._base import ray_compat
+from .._base.checks import describe
+from .._files.location import Location, absolute
+from .._files.tree import list_tree
 from .._runs.pointer import follow_pointer
-from .._storage.location import Location, absolute
 
 
 class Source(NamedTuple):
@@ -46,19 +46,17 @@ def _sources(path: Any) -> list[Source]:
             raise FileNotFoundError(f"no such file or folder: {os.fspath(path)}")
         log_dir = None if root.is_file() else follow_pointer(root)
         return [Source("", log_dir if log_dir and not list_tree(root).files else root, root)]
-    if (trials := _ray_compat.trials_of(path)) is not None:
-        if not (
-            started := {_ray_compat.folder_of(t): t for t in trials if _ray_compat.folder_of(t)}
-        ):
+    if (trials := ray_compat.trials_of(path)) is not None:
+        if not (started := {ray_compat.folder_of(t): t for t in trials if ray_compat.folder_of(t)}):
             return []
-        paths = _ray_compat.paths_of_trial(next(iter(started.values())))
+        paths = ray_compat.paths_of_trial(next(iter(started.values())))
         root = _events(home := Location.on(paths.filesystem, paths.experiment))
         return [
             Source(t.trial_id, root.child(f), home.child(f), t.config) for f, t in started.items()
         ]
     if hasattr(path, "filesystem") and hasattr(path, "metrics"):
         home = Location.on(path.filesystem, path.path)
-        if _ray_compat.is_train_result(path):
+        if ray_compat.is_train_result(path):
             return [Source("", follow_pointer(home) or home.child("tensorboard"), home)]
         root = _events(home.parent()).child(home.name())
         return [Source((path.metrics or {}).get("trial_id") or "", root, home, path.config)]

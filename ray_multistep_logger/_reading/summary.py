@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from .. import _limits
-from .._events.logs import Spill
-from .._events.reader import Reading
+from .._base import limits
+from .._files.logs import Spill
+from .._files.reader import Reading
 from .curves import Curve, Span
 from .keys import keys_to_show, to_names, to_patterns, wanted_by
 from .runs import StoredRuns
@@ -57,7 +57,7 @@ def summarize(
     for index, run in enumerate(runs):
         of_run = stored.status(run), next((a["message"] for a in reversed(run.alerts())), None)
         for key in sorted(chosen.intersection(run.folder.logs)):
-            curve = Curve([Span(run.folder.logs[key])], _limits.SUMMARY_BIN).update()
+            curve = Curve([Span(run.folder.logs[key])], limits.SUMMARY_BIN).update()
             points, last = curve.bins.points.sum(), run.folder.lasts[key]
             counts = points, points - curve.bins.finite.sum()
             extremes = *curve.extreme(highest=False), *curve.extreme(highest=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._journal.points import first_step, from_array, is_relative, to_array
-from .._messages import RELATIVE, SCALAR, Item, Message, Points
+from .._base import limits
+from .._base.messages import RELATIVE, SCALAR, Item, Message, Points
+from .._base.points import first_step, from_array, is_relative, to_array
 from .track import Track
 from .windows import Rule, Window
 
@@ -115,13 +115,13 @@ class Buffer:
     ) -> list[Track]:
         """Give the track of every key, or raise and change nothing."""
         found = [(key, sub_run.tracks.get(key)) for key in keys]
-        room = _limits.KEYS - self.keys
+        room = limits.KEYS - self.keys
         for key, track in found:
             if track is None:
                 room -= 1
                 if room < 0:
                     raise ValueError(
-                        f"key {key!r} is one more than the {_limits.KEYS:,} that a run can have. "
+                        f"key {key!r} is one more than the {limits.KEYS:,} that a run can have. "
                         "Is the step part of the key? Pass it as the step instead"
                     )
             elif track.kind != kind:

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from time import time
 from typing import Any
 
-from .. import _limits
-from .._events import hparams, summaries
-from .._messages import POINT, ROW, Config
-from .._trouble import some_of, warn, warn_once
-from . import checks, router
-from .checks import AS_FLOAT, AS_INT
+from .._base import checks, hparams, limits, summaries
+from .._base.checks import AS_FLOAT, AS_INT
+from .._base.messages import POINT, ROW, Config
+from .._base.trouble import some_of, warn, warn_once
+from . import router
 from .router import here
 from .scope import Scope
 from .windows import Rule
@@ -128,7 +127,7 @@ def log_series(key: str, values: Any, steps: Any = None) -> None:
     """
     key = checks.to_key(key)
     values, steps = checks.to_series(key, values, steps)
-    now, stride = time(), _limits.SEND_EARLY // POINT.size  # so that a long one can wait for room
+    now, stride = time(), limits.SEND_EARLY // POINT.size  # so that a long one can wait for room
     for at in range(0, len(values), stride):
         part = slice(at, at + stride)
         router.scope().series(key, values[part], None if steps is None else steps[part], now)

@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from .._trouble import LOGGER
+from .._base.trouble import LOGGER
 from .calls import log_dict, log_text
 from .pump import in_our_thread
 

@@ -5,20 +5,20 @@ Points alone would not do, since they may wait in a window or for a result.
 
 import time
 
-from .. import _limits, _stacks
-from .._messages import Message, Progress, Silence
+from .._base import limits, stacks
+from .._base.messages import Message, Progress, Silence
 
 
 def pulse_period(live_interval: float | None) -> float:
     """Give the longest that a pulse waits. Points wait as long."""
-    return min(live_interval or _limits.LOCAL_LIVE_INTERVAL, _limits.LIVE_INTERVAL) / 2
+    return min(live_interval or limits.LOCAL_LIVE_INTERVAL, limits.LIVE_INTERVAL) / 2
 
 
 class Pulse:
     """`allowance` is the shortest of any rule. With None, the process's stacks are of no use."""
 
     def __init__(self, live_interval: float | None, allowance: float | None) -> None:
-        self.beacon: _stacks.Beacon | None = None
+        self.beacon: stacks.Beacon | None = None
         self._period = pulse_period(live_interval)
         self._allowance = allowance
         self._logged = self._told = 0
@@ -41,5 +41,5 @@ class Pulse:
             return Progress()
         if self._allowance and now - self._active_at >= self._allowance - self._period:
             self._sent_at = now
-            return Silence(_stacks.of_this_process())
+            return Silence(stacks.of_this_process())
         return None

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from .. import _limits
-from .._trouble import warn_once
+from .._base import limits
+from .._base.trouble import warn_once
 
 Job = Callable[[], object]
 
@@ -32,7 +32,7 @@ class Pump:
         deadline = time.monotonic() + patience
         # Another thread may have stopped the pump just before, and then no job is done any more.
         while not in_our_thread() and self._thread.is_alive():
-            if done.acquire(timeout=min(patience, _limits.TICK)):
+            if done.acquire(timeout=min(patience, limits.TICK)):
                 break
             if time.monotonic() >= deadline:
                 return False

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from .. import _limits
-from .._messages import Message, Resume, Silence, State
-from .._trouble import Trouble, warn_once
+from .._base import limits
+from .._base.messages import Message, Resume, Silence, State
+from .._base.trouble import Trouble, warn_once
 from .buffer import Buffer, SubRunBuffer
 from .pulse import Pulse
 from .pump import Job, Pump
@@ -129,7 +129,7 @@ class Recorder:
         elif self.eager > 0:
             self.eager -= 1
             self.flush()
-        elif self._added > _limits.SEND_EARLY:
+        elif self._added > limits.SEND_EARLY:
             self.then(outlet.send)
 
     def then(self, job: Job, *, closing: bool = False) -> None:
@@ -138,7 +138,7 @@ class Recorder:
         `closing` ends the open windows first.
         """
         if self._pump and (outlet := self._outlet):
-            patience = _limits.FLUSH_PATIENCE
+            patience = limits.FLUSH_PATIENCE
             if not self._pump.call(self._after_taking(outlet, job, closing), patience):
                 self.trouble.warn_once(
                     "slow",
@@ -162,7 +162,7 @@ class Recorder:
         """Close, and send nothing more."""
         if self._shut() and self._pump:
             self._pump.stop(lambda: None)
-            self._pump.join(_limits.TICK)
+            self._pump.join(limits.TICK)
 
     def _shut(self) -> Outlet | None:
         outlet, self._outlet = self._outlet, None
@@ -192,13 +192,13 @@ class Recorder:
             outlet.add([State("", state)])
 
     def _period(self) -> float:
-        return min(_limits.TICK, (self.live_interval or math.inf) / 4)
+        return min(limits.TICK, (self.live_interval or math.inf) / 4)
 
     def _tick(self) -> None:
         if (outlet := self._outlet) is None:
             return
         size = max(self._added, self.buffer.scalar_bytes()) + outlet.poll()
-        crowded = size > _limits.SEND_EARLY
+        crowded = size > limits.SEND_EARLY
         # Half of the interval is left for the rest of the way.
         if crowded or time.monotonic() - self._taken_at >= (self.live_interval or math.inf) / 2:
             self._pass_on(outlet, closing=False)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _limits
-from .._folders import join
-from .._messages import POINT, RELATIVE, SCALAR, Attachment, Item
-from . import checks
+from .._base import checks, limits
+from .._base.folders import join
+from .._base.messages import POINT, RELATIVE, SCALAR, Attachment, Item
 from .recorder import Recorder
 from .track import NO_STEP, Track, pack_many
 from .windows import Window
@@ -91,14 +90,14 @@ class Scope:
         self._after_step(track, step, before)
         item = Item(step, now, value if self.recorder.exact else summary)
         self.buffer.items.append((key, kind, item))
-        self.recorder.after_call(self.buffer, [], len(summary) + _limits.OVERHEAD)
+        self.recorder.after_call(self.buffer, [], len(summary) + limits.OVERHEAD)
 
     def extra(self, key: str, kind: str, value: Any, data: bytes, step: int, now: float) -> None:
         """Record what belongs to no curve."""
         if not self.recorder.refuses():
             item = Item(step, now, value if self.recorder.exact else data)
             self.recorder.buffer.others.append(Attachment(self.sub_run, key, kind, item))
-            self.recorder.after_call(self.buffer, [], len(data) + _limits.OVERHEAD)
+            self.recorder.after_call(self.buffer, [], len(data) + limits.OVERHEAD)
 
     def _tracks_for(self, keys: Any, kind: str) -> list[Track]:
         count_from = RELATIVE[0] if self.recorder.in_task else self.recorder.resumed.count_from

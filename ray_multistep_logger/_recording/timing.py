@@ -7,7 +7,8 @@ from threading import get_ident
 from time import perf_counter, time
 from typing import Any, Generic, TypeVar, overload
 
-from . import checks, router
+from .._base import checks
+from . import router
 from .calls import log
 from .router import here
 from .track import NO_STEP

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._messages import POINT, POINTS
-from .._trouble import Trouble
-from .checks import STEP_LIMIT
+from .._base.checks import STEP_LIMIT
+from .._base.messages import POINT, POINTS
+from .._base.trouble import Trouble
 
 NO_STEP = -STEP_LIMIT - 1
 

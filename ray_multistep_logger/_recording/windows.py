@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _limits
-from .._journal.points import is_relative
-from .._messages import RELATIVE, SCALAR
-from .._patterns import choose
-from .._trouble import Trouble
-from . import checks
+from .._base import checks, limits
+from .._base.messages import RELATIVE, SCALAR
+from .._base.patterns import choose
+from .._base.points import is_relative
+from .._base.trouble import Trouble
 from .track import EXACT_POINT, EXACT_POINTS, Track, pack_many
 
 _OPERATIONS = ("mean", "sum", "min", "max", "last", "rate")
@@ -91,7 +90,7 @@ class Window(Track):
         super().__init__(source.key, SCALAR, exact=True)
         self.rule = rule
         self.last_step, self.count_from = source.last_step, source.count_from
-        self.room = _limits.WINDOW_BYTES
+        self.room = limits.WINDOW_BYTES
         self._source_exact = source.exact
         self._trouble = trouble
         self._open: _Open | None = None

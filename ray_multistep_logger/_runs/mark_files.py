@@ -8,10 +8,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from .. import _limits
-from .._journal.marks import Mark
-from .._storage.location import Location
-from .._storage.store import Lane, Store
+from .._base import limits
+from .._files.location import Location
+from .._files.store import Lane, Store
+from .journal.marks import Mark
 
 FOLDER = "multistep_marks"
 _HOLES = "unstored.json"
@@ -40,7 +40,7 @@ class MarkFiles:
 
         count = self.checkpoints.setdefault(checkpoint, 0)
         self._unstored[checkpoint] = mark
-        size = _limits.OVERHEAD * sum(map(len, mark.curves.values()))
+        size = limits.OVERHEAD * sum(map(len, mark.curves.values()))
         if self._store.put(self._lane, store, size, vital=True):
             self.checkpoints[checkpoint] += 1
         else:
@@ -51,7 +51,7 @@ class MarkFiles:
         if mark := self._unstored.get(checkpoint):
             return mark
         files = self._files(checkpoint)
-        stored = self._store.fetch(lambda: [file.read() for file in files], _limits.MARK_PATIENCE)
+        stored = self._store.fetch(lambda: [file.read() for file in files], limits.MARK_PATIENCE)
         return max(filter(None, map(Mark.decode, stored or ())), key=lambda m: m.at, default=None)
 
     def keep_only(self, checkpoints: Collection[str]) -> None:

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 
-from .. import _limits
-from .._alerts.monitor import Monitor
-from .._alerts.watch import Watch
-from .._backends.event_files import EventFiles
-from .._backends.feed import Feed
-from .._backends.interface import Backend
-from .._backends.sent import Sent
-from .._backends.tracked_run import TrackedRun
-from .._backends.tracker import RunInfo, Tracker
-from .._journal.journal import Journal
-from .._storage.location import Location
-from .._storage.store import Lane, Store
-from .._trouble import Trouble
+from .._base import limits
+from .._base.trouble import Trouble
+from .._files.location import Location
+from .._files.store import Lane, Store
+from .alerts.monitor import Monitor
+from .alerts.watch import Watch
+from .event_files import EventFiles
+from .journal.backend import Backend
+from .journal.journal import Journal
 from .mark_files import MarkFiles
 from .pointer import put_pointer
 from .run import Run
+from .trackers.feed import Feed
+from .trackers.sent import Sent
+from .trackers.tracked_run import TrackedRun
+from .trackers.tracker import RunInfo, Tracker
 
 
 class Outputs:
@@ -32,15 +32,15 @@ class Outputs:
         events: Location,
         trouble: Trouble,
         *,
-        live_interval: float | None = _limits.LOCAL_LIVE_INTERVAL,
+        live_interval: float | None = limits.LOCAL_LIVE_INTERVAL,
         marks: Location | None = None,
         live_copy: Location | None = None,
         trackers: Sequence[Tracker] = (),
         monitor: Monitor | None = None,
     ) -> None:
         self.monitor = monitor or Monitor()
-        live = _limits.WRITE_SHARE * min(live_interval or math.inf, _limits.LIVE_INTERVAL)
-        self.store = Store(events, trouble, _limits.LIVE_INTERVAL if live_copy else live)
+        live = limits.WRITE_SHARE * min(live_interval or math.inf, limits.LIVE_INTERVAL)
+        self.store = Store(events, trouble, limits.LIVE_INTERVAL if live_copy else live)
         self._trouble = trouble
         self._marks = (Store(marks, trouble, 0), marks) if marks else (self.store, events)
         self._places = [(self.store, events)]

@@ -1,8 +1,8 @@
 """A file in a run's own folder that names its `log_dir`, of which Ray's results know nothing."""
 
-from .._events.credentials import without_credentials
-from .._storage.location import Location
-from .._storage.store import Lane, Store
+from .._base.credentials import without_credentials
+from .._files.location import Location
+from .._files.store import Lane, Store
 
 _FILE = "multistep_log_dir.txt"
 _with_credentials: dict[str, str] = {}  # for the process that has just run the experiment

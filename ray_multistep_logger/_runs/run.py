@@ -4,20 +4,20 @@ import json
 import time
 from typing import Any
 
-from .. import _limits
-from .._alerts.watch import Watch
-from .._backends.event_files import EventFiles
-from .._backends.interface import NOTE
-from .._backends.tracked_run import TrackedRun
-from .._backends.tracker import RunInfo
-from .._events.hparams import ROW_TAGS, Setting
-from .._folders import join
-from .._journal.journal import Journal
-from .._journal.marks import Mark, step_of
-from .._journal.system import SystemCurves
-from .._messages import Attachment, Item, Message, Update
-from .._trouble import warn
+from .._base import limits
+from .._base.folders import join
+from .._base.hparams import ROW_TAGS, Setting
+from .._base.messages import Attachment, Item, Message, Update
+from .._base.trouble import warn
+from .alerts.watch import Watch
+from .event_files import EventFiles
+from .journal.backend import NOTE
+from .journal.journal import Journal
+from .journal.marks import Mark, step_of
+from .journal.system import SystemCurves
 from .mark_files import MarkFiles
+from .trackers.tracked_run import TrackedRun
+from .trackers.tracker import RunInfo
 
 
 def without_row(messages: list[Message]) -> list[Message]:
@@ -125,8 +125,8 @@ class Run:
         self.journal.emit([Update.of_item(self.watch.sub_run, "", NOTE, note)])
 
     def _last_steps(self) -> dict[str, dict[str, Any]] | None:
-        from .._events.reader import FolderReader, Reading
-        from .._events.tree import list_tree
+        from .._files.reader import FolderReader, Reading
+        from .._files.tree import list_tree
 
         def scan() -> dict[str, dict[str, Any]]:
             steps, reading = {}, Reading(lambda key: False)
@@ -139,7 +139,7 @@ class Run:
             return steps
 
         self._files.store.sync()
-        return self._files.store.fetch(scan, _limits.SCAN_PATIENCE)
+        return self._files.store.fetch(scan, limits.SCAN_PATIENCE)
 
     def _warn_of_holes(self, mark: Mark) -> None:
         if (dropped := self.mark_files.find_holes()) is None:

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._events import hparams, summaries
-from .._folders import to_folders
-from .._messages import ROW
-from .._recording import checks, router
+from .._base import checks, hparams, summaries
+from .._base.folders import to_folders
+from .._base.messages import ROW
+from .._base.trouble import warn_once
+from .._files.location import absolute
+from .._recording import router
 from .._recording.buffer import KindError
 from .._recording.calls import append_plain, encode_item, record_row
 from .._recording.router import here
 from .._recording.scope import Scope
-from .._storage.location import absolute
-from .._trouble import warn_once
 from .events import WRITERS_ROW, FileWriter, warn_of_purge, warning_of
 from .history import ScalarHistory
 from .target import Target

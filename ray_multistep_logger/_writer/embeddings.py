@@ -12,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._events import summaries
-from .._messages import FILE, PROJECTOR
-from .._recording import checks
+from .._base import checks, limits, summaries
+from .._base.messages import FILE, PROJECTOR
 from .._recording.scope import Scope
 
 
@@ -31,10 +29,10 @@ def send_embedding(
         )
         method(writer, *args, **kwargs)
         files = [file for file in Path(folder).rglob("*") if file.is_file()]
-        if (size := max(file.stat().st_size for file in files)) > _limits.FILE_BYTES:
+        if (size := max(file.stat().st_size for file in files)) > limits.FILE_BYTES:
             raise ValueError(
                 f"the embedding has a file of {size:,} bytes; "
-                f"the limit is {_limits.FILE_BYTES >> 20} MiB"
+                f"the limit is {limits.FILE_BYTES >> 20} MiB"
             )
         for file in sorted(files, key=lambda file: file.suffix == ".pbtxt"):  # it names the others
             path, data = file.relative_to(folder).as_posix(), file.read_bytes()
@@ -46,10 +44,8 @@ def add_embedding(
     scope: Scope, tag: str, mat: Any, metadata: Any, label_img: Any, step: int, header: Any
 ) -> None:
     mat = checks.to_array(tag, mat)
-    if mat.size > _limits.EMBEDDING_ELEMENTS:
-        raise ValueError(
-            f"it has {mat.size:,} numbers; the limit is {_limits.EMBEDDING_ELEMENTS:,}"
-        )
+    if mat.size > limits.EMBEDDING_ELEMENTS:
+        raise ValueError(f"it has {mat.size:,} numbers; the limit is {limits.EMBEDDING_ELEMENTS:,}")
     if label_img is not None:
         pixels = summaries.to_pixel_bytes(tag, checks.to_array(tag, label_img, "pixels"))
         label_img = (pixels + np.float32(0.5)) / 255  # both builders multiply it back, and cut

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._events import hparams, parsing, summaries
-from .._messages import EVENT, LAYOUT, ROW
-from .._recording import checks
+from .._base import checks, hparams, summaries
+from .._base.messages import EVENT, LAYOUT, ROW
+from .._base.trouble import warn_once
+from .._files import parsing
 from .._recording.calls import append_plain
 from .._recording.scope import Scope
-from .._trouble import warn_once
 
 WRITERS_ROW = "hparams"
 """The key of a row that the user asked for. Unlike a framework's, no callback's replaces it."""

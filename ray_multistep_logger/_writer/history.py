@@ -6,14 +6,14 @@ import tempfile
 import weakref
 from contextlib import suppress
 
-from .. import _limits
-from .._trouble import warn_once
+from .._base import limits
+from .._base.trouble import warn_once
 
 
 class ScalarHistory:
     def __init__(self) -> None:
         # In append mode, a forked child that shares the file overwrites nothing.
-        self._file = tempfile.SpooledTemporaryFile(_limits.HISTORY_BYTES, "a+b")  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(limits.HISTORY_BYTES, "a+b")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def add(self, folder: str, now: float, step: int, values: dict[str, float]) -> None:

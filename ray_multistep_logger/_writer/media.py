@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._events import summaries
-from .._recording import checks
-from .._trouble import warn_once
+from .._base import checks, summaries
+from .._base.trouble import warn_once
 from .core import WriterCore
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._folders import below, join, to_folders
+from .._base.folders import below, join, to_folders
 from .._recording.scope import Scope
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._events.summaries import builders
-from .._recording import checks
+from .._base import checks
+from .._base.summaries import builders
+from .._base.trouble import warn_once
+from .._files.location import absolute
 from .._recording.calls import encode_item
-from .._storage.location import absolute
-from .._trouble import warn_once
 from . import embeddings
 from .media import MediaWriter
 from .target import Target

@@ -8,12 +8,12 @@ import threading
 import weakref
 from typing import Any
 
-from .. import _limits
+from .._base import limits
+from .._base.folders import to_folders
 from .._delivery import transport
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
-from .._folders import to_folders
-from .._local import LocalRun
+from .._hosts.block import LocalRun
 from .._recording import router
 from .._recording.recorder import FORKED, Recorder
 from .._recording.scope import Scope
@@ -98,7 +98,7 @@ class Target:
     def _open_own(self) -> Recorder:
         """A child process runs no exit handler, unless `multiprocessing` does that."""
         managed = multiprocessing.parent_process() is not None
-        eager = _limits.EAGER_IN_CHILD if managed else math.inf if router.forked else 0
+        eager = limits.EAGER_IN_CHILD if managed else math.inf if router.forked else 0
         own = LocalRun(self._directory, eager=eager, rules=router.OUTSIDE.rules).recorder
         if managed:
             multiprocessing.util.Finalize(self, own.close, exitpriority=0)
@@ -112,7 +112,7 @@ def _join(address: Address) -> Recorder | None:
     if not transport.current.exists(address.mailbox):
         return None
     if address not in _guests:
-        if len(_guests) >= _limits.IDLE_SENDERS:
+        if len(_guests) >= limits.IDLE_SENDERS:
             _guests.pop(next(iter(_guests))).close()
         # Ray tells nobody when a task ends or an actor is about to be killed, so nothing can wait.
         _guests[address] = Sender(address, sub_run=_process_name(), eager=math.inf, in_task=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._recording.checks import to_scalars
+from .._base.checks import to_scalars
 from .._recording.scope import Scope
 
 

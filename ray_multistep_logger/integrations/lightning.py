@@ -11,11 +11,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._folders import to_folders
-from .._recording import checks, router
+from .._base import checks
+from .._base.folders import to_folders
+from .._files.location import absolute
+from .._recording import router
 from .._recording.calls import record_hparams
 from .._recording.scope import Scope
-from .._storage.location import absolute
 from .._writer.naming import Claim
 from .._writer.summary_writer import SummaryWriter
 from .._writer.target import Target

@@ -12,12 +12,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlparse
 
-from .. import _limits
-from .._backends.names import with_suffix
-from .._backends.sent import ANY_ITEM, Position
-from .._backends.tracker import Failure, Tracker
-from .._events.credentials import without_credentials
-from .._trouble import warn_once
+from .._base import limits
+from .._base.credentials import without_credentials
+from .._base.trouble import warn_once
+from .._runs.trackers.names import with_suffix
+from .._runs.trackers.sent import ANY_ITEM, Position
+from .._runs.trackers.tracker import Failure, Tracker
 
 __all__ = ["MLflowTracker"]
 
@@ -235,7 +235,7 @@ def _is_on_a_disk(uri: str) -> bool:
 def _as_file(name: str) -> str:
     """Letters of other scripts take several bytes each."""
     cut = name.encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip("/")
-    return name if len(name.encode()) <= _limits.FOLDER_NAME_BYTES else with_suffix(cut, name)
+    return name if len(name.encode()) <= limits.FOLDER_NAME_BYTES else with_suffix(cut, name)
 
 
 def _checked(uri: str) -> str:

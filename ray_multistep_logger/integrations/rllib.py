@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
+from .._base.messages import Resume
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
-from .._messages import Resume
 from .._recording import router
 from .._recording.calls import flush, log_dict
 from .._recording.recorder import NOT_RESUMED

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._backends.sent import Position, position
-from .._backends.tracker import Failure, Tracker
-from .._events.hparams import Setting
-from .._trouble import warn_once
+from .._base import limits
+from .._base.hparams import Setting
+from .._base.trouble import warn_once
+from .._runs.trackers.sent import Position, position
+from .._runs.trackers.tracker import Failure, Tracker
 
 __all__ = ["WandbTracker"]
 
@@ -134,7 +134,7 @@ class WandbTracker(Tracker):
         init |= {name: value for name, value in self._init.items() if value is not None}
         # At exit, the client waits for each start and each end that is still under way.
         ours: dict[str, Any] = dict.fromkeys(
-            ("init_timeout", "finish_timeout"), _limits.TRACKER_STALL
+            ("init_timeout", "finish_timeout"), limits.TRACKER_STALL
         )
         ours["stop_fn"] = stop
         if url := self._variable("WANDB_BASE_URL"):
@@ -190,8 +190,8 @@ class WandbTracker(Tracker):
 
     @property
     def _rows_per_minute(self) -> int | None:  # type: ignore[override]
-        is_usual = (self.points_per_minute or 0) <= _limits.POINTS_PER_MINUTE
-        return _limits.WANDB_ROWS if is_usual else None
+        is_usual = (self.points_per_minute or 0) <= limits.POINTS_PER_MINUTE
+        return limits.WANDB_ROWS if is_usual else None
 
     def _to_config(self, settings: list[Setting], name: Callable[..., str]) -> dict[str, Any]:
         config: dict[str, Any] = {}
@@ -253,12 +253,12 @@ class WandbTracker(Tracker):
         if run.error or not run.unconfirmed:
             return
         asked = run.run._interface._deliver(Record(request={"operations": {}}))
-        answer = asked.wait_or(timeout=_limits.TRACKER_STALL).response.operations_response
+        answer = asked.wait_or(timeout=limits.TRACKER_STALL).response.operations_response
         for operation in answer.operation_stats.operations:
-            if operation.error_status or operation.runtime_seconds > _limits.TRACKER_SILENCE:
+            if operation.error_status or operation.runtime_seconds > limits.TRACKER_SILENCE:
                 cause = operation.error_status or f"{operation.runtime_seconds:.0f} s so far"
                 raise ConnectionError(f"{operation.desc}: {cause}")
-        sent_before = time.monotonic() - _UPLOADS_EVERY - _limits.TRACKER_SILENCE
+        sent_before = time.monotonic() - _UPLOADS_EVERY - limits.TRACKER_SILENCE
         while run.unconfirmed and run.unconfirmed[0][0] < sent_before:
             run.unconfirmed.popleft()
 
@@ -276,7 +276,7 @@ def _to_rows(points: list[tuple[str, float, int, float]]) -> list[int]:
         places.setdefault(point[0], []).append(index)
     times, rows = np.array([point[3] for point in points]), np.empty(len(points), int)
     moments, densest = np.unique(times), np.sort(times[max(places.values(), key=len)])
-    if not len(densest) <= len(moments) <= _limits.WANDB_ROWS * _limits.TRACK_EVERY / 60:
+    if not len(densest) <= len(moments) <= limits.WANDB_ROWS * limits.TRACK_EVERY / 60:
         moments = densest
     for own in places.values():
         order = np.arange(len(own))  # each needs a row of its own, after that of the one before

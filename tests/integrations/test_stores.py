@@ -13,12 +13,12 @@ from stores import download, open_store
 WRITER = """
     import os, signal, sys
     import stores
-    from ray_multistep_logger import _limits
-    from ray_multistep_logger._backends.tracker import RunInfo
-    from ray_multistep_logger._messages import POINT, SCALAR, Item, Points
+    from ray_multistep_logger._base import limits as _limits
+    from ray_multistep_logger._runs.trackers.tracker import RunInfo
+    from ray_multistep_logger._base.messages import POINT, SCALAR, Item, Points
     from ray_multistep_logger._runs.outputs import Outputs
-    from ray_multistep_logger._storage.location import Location
-    from ray_multistep_logger._trouble import Trouble
+    from ray_multistep_logger._files.location import Location
+    from ray_multistep_logger._base.trouble import Trouble
 
     kind, place, attempt, victim = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4]
     _limits.DRAFT_GROWTH = 1000

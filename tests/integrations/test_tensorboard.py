@@ -17,7 +17,7 @@ from ray_multistep_logger import (
     log_to,
     read_scalars,
 )
-from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._files.location import Location
 from servers import TensorBoard
 from stores import mounted
 from tuning import run

@@ -16,7 +16,8 @@ from wandb_server import API_KEY, WandbServer
 
 PROGRAM = """
     import sys
-    from ray_multistep_logger import SummaryWriter, _limits, flush, log, log_series, log_to
+    from ray_multistep_logger import SummaryWriter, flush, log, log_series, log_to
+    from ray_multistep_logger._base import limits as _limits
     from ray_multistep_logger.integrations.wandb import WandbTracker
 
     _limits.TRACK_EVERY = _limits.RETRY_AFTER = _limits.TRACKER_BACKOFF = 0.2

@@ -24,8 +24,8 @@ from ray_multistep_logger import (
     log_to,
     sub_run,
 )
-from ray_multistep_logger._alerts.streaks import Streaks
-from ray_multistep_logger._messages import POINT
+from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._runs.alerts.streaks import Streaks
 from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
 from readers import assert_all_readers_show, curves
 

@@ -10,7 +10,7 @@ import ray
 from ray.tune.experiment import Trial
 
 import ray_multistep_logger
-from ray_multistep_logger import _ray_compat
+from ray_multistep_logger._base import ray_compat as _ray_compat
 from surface import surface
 
 ROOT = Path(__file__).parents[2]

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from ray_multistep_logger._events.credentials import without_credentials
-from ray_multistep_logger._events.hparams import settings, to_row
+from ray_multistep_logger._base.credentials import without_credentials
+from ray_multistep_logger._base.hparams import settings, to_row
 
 
 def flatten(config):

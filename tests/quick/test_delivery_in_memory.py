@@ -24,9 +24,9 @@ from ray_multistep_logger import (
     log_text,
     read_scalars,
 )
+from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._delivery.receiver import Receiver
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._trouble import Trouble
 from ray_multistep_logger._writer import target
 from readers import curves
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ray_multistep_logger._events import records, scalars
-from ray_multistep_logger._messages import POINT
+from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._files import records, scalars
 
 STEPS = st.integers(-(2**63), 2**63 - 1) | st.sampled_from(
     [sign * 2 ** (7 * n) + d for n in range(9) for d in (-1, 0) for sign in (1, -1)]

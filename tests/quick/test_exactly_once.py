@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from in_memory import Network
-from ray_multistep_logger import _limits
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._base.messages import POINT, SCALAR, Item, Points
+from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._delivery.batch import to_batches
 from ray_multistep_logger._delivery.mailbox import Address, MultiStepMailbox
 from ray_multistep_logger._delivery.outbox import Outbox
 from ray_multistep_logger._delivery.receiver import Receiver
 from ray_multistep_logger._delivery.squeeze import squeezed
-from ray_multistep_logger._messages import POINT, SCALAR, Item, Points
-from ray_multistep_logger._trouble import Trouble
 
 
 def points(steps):

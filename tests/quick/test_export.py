@@ -12,8 +12,8 @@ from helpers import line
 from in_memory import Train, Tune
 from memory_tracker import Memory
 from ray_multistep_logger import export, log, log_image, log_series, log_text, log_to, sub_run
-from ray_multistep_logger._events import records, scalars
-from ray_multistep_logger._messages import POINT
+from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._files import records, scalars
 
 DATA = Path(__file__).parents[1] / "data"
 

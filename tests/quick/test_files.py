@@ -14,12 +14,13 @@ from pyarrow import fs
 
 import readers
 from helpers import line, run_script, wait_for
-from ray_multistep_logger import _limits, flush, log, log_series, log_text, log_to, read_scalars
-from ray_multistep_logger._backends.tracker import RunInfo
-from ray_multistep_logger._messages import POINT, SCALAR, Points
+from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._base.messages import POINT, SCALAR, Points
+from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._files.location import Location
 from ray_multistep_logger._runs.outputs import Outputs
-from ray_multistep_logger._storage.location import Location
-from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from readers import assert_all_readers_show, curves
 
 

@@ -21,10 +21,10 @@ from ray_multistep_logger import (
     read_scalars,
     set_step,
 )
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts.train.controller import EnclosingTrial
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._recording.scope import Scope
-from ray_multistep_logger._storage.location import Location
-from ray_multistep_logger._train.controller import EnclosingTrial
 from readers import assert_all_readers_show, curves
 
 

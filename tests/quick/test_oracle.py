@@ -33,8 +33,6 @@ from helpers import wait_for
 from history import ITEMS, WINDOW, History, Point, expected, tolerated
 from in_memory import Network, Train, Tune, in_a_task
 from ray_multistep_logger import (
-    _limits,
-    _sub_runs,
     aggregate,
     flush,
     log,
@@ -45,8 +43,10 @@ from ray_multistep_logger import (
     set_step,
     sub_run,
 )
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts import sub_runs as _sub_runs
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._storage.location import Location
 from ray_multistep_logger.alerts import OutOfRange, Stalled
 
 MINUTES = float(os.environ.get("ORACLE_MINUTES", 0))

@@ -14,17 +14,18 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 
 import readers
-from ray_multistep_logger import _limits, flush, log, log_series, log_text, log_to, read_scalars
-from ray_multistep_logger._events import parsing, records, scalars
-from ray_multistep_logger._events.framing import Framer
-from ray_multistep_logger._events.logs import ROW, Log, Spill
-from ray_multistep_logger._events.reader import FolderReader, Reading
-from ray_multistep_logger._events.templates import Templates
-from ray_multistep_logger._messages import POINT
+from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._files import parsing, records, scalars
+from ray_multistep_logger._files.framing import Framer
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._files.logs import ROW, Log, Spill
+from ray_multistep_logger._files.reader import FolderReader, Reading
+from ray_multistep_logger._files.templates import Templates
 from ray_multistep_logger._reading.curves import Curve, Span
 from ray_multistep_logger._reading.runs import StoredRuns
 from ray_multistep_logger._reading.sources import Source
-from ray_multistep_logger._storage.location import Location
 from stores import Unreliable
 
 PLUGIN = {"plugin_data": {"plugin_name": "scalars"}}

@@ -14,16 +14,8 @@ import torch
 
 import readers
 from helpers import line, run_script
-from ray_multistep_logger import (
-    _limits,
-    flush,
-    log,
-    log_dict,
-    log_histogram,
-    log_series,
-    log_to,
-    testing,
-)
+from ray_multistep_logger import flush, log, log_dict, log_histogram, log_series, log_to, testing
+from ray_multistep_logger._base import limits as _limits
 
 
 @pytest.fixture

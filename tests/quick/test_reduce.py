@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ray_multistep_logger import MultiStepTrainCallback, _limits
-from ray_multistep_logger._messages import POINT, SCALAR, Points
-from ray_multistep_logger._train.reduce import Reducer
-from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger import MultiStepTrainCallback
+from ray_multistep_logger._base import limits as _limits
+from ray_multistep_logger._base.messages import POINT, SCALAR, Points
+from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._hosts.train.reduce import Reducer
 
 
 def add(reducer, rank, key, points):

@@ -6,12 +6,12 @@ from ray import tune
 from helpers import wait_for
 from in_memory import Train, Tune
 from ray_multistep_logger import aggregate, log
-from ray_multistep_logger._alerts import places
-from ray_multistep_logger._alerts.monitor import Monitor
-from ray_multistep_logger._alerts.watch import Watch
-from ray_multistep_logger._messages import Progress, Silence, Whereabouts
-from ray_multistep_logger._stacks import Frame, Stack
-from ray_multistep_logger._trouble import Trouble
+from ray_multistep_logger._base.messages import Progress, Silence, Whereabouts
+from ray_multistep_logger._base.stacks import Frame, Stack
+from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._runs.alerts import places
+from ray_multistep_logger._runs.alerts.monitor import Monitor
+from ray_multistep_logger._runs.alerts.watch import Watch
 from ray_multistep_logger.alerts import Stalled
 
 

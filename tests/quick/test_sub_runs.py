@@ -13,7 +13,6 @@ from helpers import line
 from in_memory import Model, Train, Tune, in_a_task
 from ray_multistep_logger import (
     SummaryWriter,
-    _sub_runs,
     aggregate,
     flush,
     log,
@@ -25,6 +24,7 @@ from ray_multistep_logger import (
     sub_run,
     testing,
 )
+from ray_multistep_logger._hosts import sub_runs as _sub_runs
 from readers import assert_all_readers_show, curves
 
 

@@ -18,7 +18,8 @@ from PIL import Image
 
 import readers
 from helpers import run_script
-from ray_multistep_logger import SummaryWriter, _limits, log_to, read_scalars
+from ray_multistep_logger import SummaryWriter, log_to, read_scalars
+from ray_multistep_logger._base import limits as _limits
 from readers import curves
 
 ORIGINALS = [tensorboardX.SummaryWriter, torch.utils.tensorboard.SummaryWriter]

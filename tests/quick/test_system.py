@@ -24,12 +24,12 @@ from ray_multistep_logger import (
     read_scalars,
     summarize,
 )
+from ray_multistep_logger._base.messages import Readings
 from ray_multistep_logger._delivery import sender
-from ray_multistep_logger._messages import Readings
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts.train.controller import EnclosingTrial
 from ray_multistep_logger._recording import router
-from ray_multistep_logger._storage.location import Location
-from ray_multistep_logger._system import gpus
-from ray_multistep_logger._train.controller import EnclosingTrial
+from ray_multistep_logger._recording.system import gpus
 from ray_multistep_logger.alerts import OutOfRange, Stalled
 from readers import assert_all_readers_show, curves
 
@@ -197,7 +197,7 @@ def test_a_key_that_the_training_code_logs_is_left_to_it(network, reading, tmp_p
 def test_children_count_and_the_memory_that_they_share_counts_once(tmp_path):
     source = """
         import multiprocessing, time
-        from ray_multistep_logger._system import processes
+        from ray_multistep_logger._recording.system import processes
 
         def spin():
             while time.process_time() < 0.2:

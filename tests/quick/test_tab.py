@@ -12,7 +12,7 @@ from werkzeug.test import Client
 from helpers import run_script, wait_for
 from in_memory import Train
 from ray_multistep_logger import SummaryWriter, log, log_series, log_to, sub_run
-from ray_multistep_logger._tab.plugin import Loader
+from ray_multistep_logger._views.tab.plugin import Loader
 from ray_multistep_logger.alerts import NotFinite
 
 
@@ -57,7 +57,7 @@ def tab(tmp_path):
 def test_tensorboards_start_imports_no_reader(tmp_path):
     source = """
         import sys, types
-        from ray_multistep_logger._tab.plugin import Loader
+        from ray_multistep_logger._views.tab.plugin import Loader
 
         flags = types.SimpleNamespace(logdir="nowhere", logdir_spec="")
         plugin = Loader().load(types.SimpleNamespace(flags=flags))

@@ -29,9 +29,9 @@ from ray_multistep_logger import (
     log_to,
     sub_run,
 )
-from ray_multistep_logger._backends import tracker as tracker_module
-from ray_multistep_logger._backends.thinning import Budget
-from ray_multistep_logger._messages import POINT
+from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._runs.trackers import tracker as tracker_module
+from ray_multistep_logger._runs.trackers.thinning import Budget
 from readers import curves
 
 

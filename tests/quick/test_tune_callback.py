@@ -20,8 +20,8 @@ import readers
 from helpers import line
 from in_memory import Tune
 from ray_multistep_logger import MultiStepLoggerCallback, log_series
-from ray_multistep_logger._storage.location import Location
-from ray_multistep_logger._tune import carrier
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts.tune import carrier
 from readers import curves
 from tuning import make_trials
 

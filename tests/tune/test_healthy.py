@@ -8,7 +8,7 @@ from ray.tune import schedulers
 
 from helpers import Stateless, first_time, kill_mailbox, our_warnings, run_script, wait_for
 from ray_multistep_logger import MultiStepLoggerCallback, aggregate, log
-from ray_multistep_logger._storage.location import Location
+from ray_multistep_logger._files.location import Location
 from ray_multistep_logger.alerts import Stalled
 from tuning import run
 

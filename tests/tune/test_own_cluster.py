@@ -79,7 +79,7 @@ KILLED = """
     import ray
     from ray import tune
     from ray_multistep_logger import MultiStepLoggerCallback, log, log_series
-    from ray_multistep_logger._storage.location import Location
+    from ray_multistep_logger._files.location import Location
     import stores
 
     attempt, seed, storage, log_dir = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]

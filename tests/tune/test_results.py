@@ -23,8 +23,8 @@ from ray_multistep_logger import (
     log_series,
     read_scalars,
 )
-from ray_multistep_logger._tune.carrier import Carrier
-from ray_multistep_logger._tune.experiment import LIVE_COPIES
+from ray_multistep_logger._hosts.tune.carrier import Carrier
+from ray_multistep_logger._hosts.tune.experiment import LIVE_COPIES
 from readers import curves
 from tuning import run
 

@@ -9,14 +9,8 @@ from ray import tune
 
 import readers
 from helpers import kill_mailbox, line, mailboxes, save_warnings, wait_for
-from ray_multistep_logger import (
-    MultiStepLoggerCallback,
-    _limits,
-    flush,
-    log,
-    log_series,
-    read_scalars,
-)
+from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_series, read_scalars
+from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._delivery import collector
 from readers import curves
 from tuning import run, staging_folder
@@ -71,7 +65,7 @@ def test_a_mailbox_killed_as_a_stopper_ends_the_run_is_replaced(tmp_path, monkey
 @pytest.mark.long
 def test_a_frozen_mailbox_hangs_nobody(tmp_path):
     def train(config):
-        from ray_multistep_logger import _limits
+        from ray_multistep_logger._base import limits as _limits
 
         _limits.SEND_PATIENCE = 0.5
         save_warnings(tmp_path / "warnings")

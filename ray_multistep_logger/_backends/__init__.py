@@ -1,1 +1,0 @@
-"""What a journal writes to."""

@@ -1,0 +1,1 @@
+"""What every stage of a point's way speaks: limits, messages, checks and summaries."""

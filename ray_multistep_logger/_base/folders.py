@@ -1,0 +1,32 @@
+"""The paths of sub-runs, which are folders below a run's own."""
+
+import re
+
+from . import limits
+
+_UNSAFE = re.compile(r"\A\.\.?\Z|[\\\x00\ud800-\udfff]|%(?=2E|5C|00|25|D[89A-F])")
+
+
+def join(*folders: str) -> str:
+    """Nest sub-runs, any of which may be empty."""
+    return "/".join(filter(None, folders))
+
+
+def to_folders(*names: str) -> str:
+    """Make a sub-run of users' text. It stays below the run, and no two texts give the same."""
+    parts = [_UNSAFE.sub(_escape, part) for name in names for part in name.split("/") if part]
+    for part in parts:
+        if len(part.encode()) > limits.FOLDER_NAME_BYTES:
+            raise ValueError(f"{part[:60]!r}... names a folder, and is over 255 bytes long")
+    return join(*parts)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return "".join(f"%{ord(character):02X}" for character in found[0])
+
+
+def below(folder: str, sub_run: str) -> str | None:
+    """Give a sub-run's path from `folder`, or None if it is not that or in it."""
+    if folder and not f"{sub_run}/".startswith(f"{folder}/"):
+        return None
+    return sub_run[len(folder) :].lstrip("/")

@@ -1,0 +1,150 @@
+"""Rows for TensorBoard's HParams tab.
+
+No `_hparams_/experiment` summary is ever written: TensorBoard would take its columns from one
+run's and hide those of the others. Without it, the columns are all hparams and all scalars.
+"""
+
+import json
+import math
+import numbers
+import reprlib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import limits
+from .credentials import is_credential
+from .nested import is_vast, leaves
+from .summaries import builders, serialize, to_utf8
+from .trouble import Trouble, some_of, warn_once
+
+START = "_hparams_/session_start_info"
+END = "_hparams_/session_end_info"
+ROW_TAGS = (START, END)
+
+Value = bool | float | int | str
+
+
+class Setting(NamedTuple):
+    """One value of a config."""
+
+    names: tuple[str, ...]  # its path
+    shown: Value
+    plain: Any  # with None, lists and mappings kept as such
+
+
+def settings(config: Mapping[Any, Any], hidden: list[str] | None = None) -> list[Setting]:
+    """Give a config's values, less credentials.
+
+    The paths of those are added to `hidden`. With no such list, they are named in a warning.
+    """
+    found: list[Setting] = []
+    left_out = [] if hidden is None else hidden
+    for path, value in leaves(config, limits.CONFIG_VALUES):
+        names, shown = tuple(to_utf8(f"{name}") for name in path), _to_value(value)
+        plain, name = _to_plain(value, shown), "/".join(names)
+        texts = [shown, repr(plain)] if isinstance(plain, (list, dict)) else [shown]
+        if any(is_credential(name, value, text) for text in texts):
+            left_out.append(name)
+        else:
+            found.append(Setting(names, shown, plain))
+    if hidden is None:
+        warn_hidden(left_out)
+    return found
+
+
+def to_row(found: list[Setting]) -> dict[str, Value]:
+    """Give numbers, booleans and short texts, by their paths."""
+    return {"/".join(names): _cut(shown, limits.CONFIG_TEXT) for names, shown, _ in found}
+
+
+def warn_hidden(paths: list[str]) -> None:
+    if paths:
+        warn_once(
+            ("hidden", *paths),
+            f"these look like credentials, and are not logged: {some_of(paths)}.",
+        )
+
+
+def settings_or_warn(
+    config: Mapping[Any, Any], trouble: Trouble, hidden: list[str] | None = None
+) -> list[Setting]:
+    """For a config that Ray was given, where no call of the user's is there to refuse."""
+    try:
+        return settings(config, hidden)
+    except ValueError as error:
+        trouble.warn_once("config", f"a config is left out of the logs: {error}.")
+        return []
+
+
+def start(values: dict[str, Value]) -> bytes:
+    data = _plugin_data()
+    data.session_start_info.start_time_secs = time.time()
+    for name, value in values.items():
+        cell = data.session_start_info.hparams[name]
+        if isinstance(value, bool):
+            cell.bool_value = value
+        elif isinstance(value, str):
+            cell.string_value = value
+        else:
+            cell.number_value = value
+    return _summary(START, data)
+
+
+def end(*, failed: bool) -> bytes:
+    data = _plugin_data()
+    data.session_end_info.status = "STATUS_FAILURE" if failed else "STATUS_SUCCESS"
+    data.session_end_info.end_time_secs = time.time()
+    return _summary(END, data)
+
+
+def _plugin_data() -> Any:
+    from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
+
+    return HParamsPluginData()
+
+
+def _summary(tag: str, data: Any) -> bytes:
+    plugin_data = {"plugin_name": "hparams", "content": data.SerializeToString()}
+    return serialize(tag, builders().Summary(value=[{"metadata": {"plugin_data": plugin_data}}]))
+
+
+def _to_value(value: Any) -> Value:
+    if not isinstance(value, type) and hasattr(value, "item") and getattr(value, "shape", 0) == ():
+        value = value.item()
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value) if abs(int(value)) <= 2**53 else str(value)  # a seed must stay exact
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    try:
+        value = reprlib.repr(value) if is_vast(value) else value
+        shown = str(getattr(value, "__name__", value) if callable(value) else value)
+    except Exception:  # anybody's __str__
+        shown = type(value).__name__
+    return to_utf8(_cut(shown, limits.TRACKER_TEXT))
+
+
+def _cut(value: Any, most: int) -> Any:
+    return value[:most] + "..." if isinstance(value, str) and len(value) > most else value
+
+
+def _to_plain(value: Any, shown: Value) -> Any:
+    """Give what JSON can hold, or else `shown`."""
+
+    def convert(inner: Any) -> Any:
+        if isinstance(inner, Mapping):
+            return {f"{name}": one for name, one in inner.items()}
+        if isinstance(inner, (np.ndarray, np.generic)) and inner.size <= limits.CONFIG_VALUES:
+            return inner.tolist()
+        is_list = isinstance(inner, Sequence) and not isinstance(inner, bytes)
+        return list(inner) if is_list and len(inner) <= limits.CONFIG_VALUES else _to_value(inner)
+
+    if type(value) is not str and not is_vast(value):
+        with suppress(Exception):  # anybody's container
+            return json.loads(json.dumps(value, default=convert))
+    return shown

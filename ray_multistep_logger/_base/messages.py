@@ -1,0 +1,214 @@
+"""What a training process tells the process that writes: one named type for each message."""
+
+import math
+import re
+import struct
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .folders import below, join
+
+POINT = struct.Struct("<dqf")
+"""One scalar: wall time, step, value. TensorBoard shows float32 only, so no more is carried."""
+
+POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f4")])
+"""The same bytes, as numpy sees them."""
+
+STEP = struct.Struct("<8xq4x")
+"""The same bytes, for the step alone."""
+
+RELATIVE = range(-(2**63) + 2**48, -(2**63) + 2**49)
+"""A task cannot know a key's last step. So it sends `RELATIVE[n]`, for n steps after that one."""
+
+SCALAR = "scalar"
+ROW = "hparams"
+"""The start or end of a row in the HParams tab."""
+LAYOUT = "layout"
+"""Of custom scalars. The latest counts."""
+EVENT = "event"
+"""In place of a `Summary`, the item has a whole serialized `Event`, such as a graph."""
+FILE = "file"
+PROJECTOR = "projector"
+"""The item has a file, or text to add to one, and the key is its path in the sub-run's folder."""
+ATTACHED = frozenset((ROW, LAYOUT, EVENT, FILE, PROJECTOR))
+"""The kinds of an `Attachment`."""
+
+SYSTEM = "system/"
+is_system = re.compile(SYSTEM + r"(cpu_percent$|memory_mb$|node/|gpu_\d+/)").match
+"""Tells the keys of `Readings` from those that users have always logged under `system/`."""
+
+
+class Item(NamedTuple):
+    """A point that is no scalar."""
+
+    step: int
+    wall_time: float
+    data: Any  # a serialized `Summary`, or for `capture` the value itself
+
+
+class Points(NamedTuple):
+    """New points of one kind, in one sub-run. The run itself is the sub-run ""."""
+
+    sub_run: str
+    kind: str
+    by_key: dict[str, Any]  # in call order: packed `POINT`s for scalars, or else a list of items
+    shared: bool = False  # several processes may log there, so points are put in order
+    may_repeat: bool = False  # the sender may be retried, so a replaced point is no surprise
+
+
+class Attachment(NamedTuple):
+    """What belongs to no curve."""
+
+    sub_run: str
+    key: str
+    kind: str
+    item: Item
+
+
+class Readings(NamedTuple):
+    """What the sender uses of its machine. They are no progress, and no restart takes them back."""
+
+    sub_run: str
+    wall_time: float
+    values: dict[str, float]
+
+
+class State(NamedTuple):
+    """What the sender that logs to `sub_run` needs back after a resume, besides its steps."""
+
+    sub_run: str
+    state: Any
+
+
+class CheckpointReached(NamedTuple):
+    """All earlier messages of the sender come before the checkpoint, and all later ones after."""
+
+    checkpoint: str | int  # its name on Tune, and the number of its report on Train
+
+
+class Config(NamedTuple):
+    """A row's values with their own types, for the trackers of a run that has no other config."""
+
+    settings: list[Any]
+
+
+class Update(NamedTuple):
+    """What a journal has decided about some curves, for its back ends."""
+
+    sub_run: str
+    kind: str
+    new: dict[str, Any]  # by key, the points that no update has had before
+    redraws: dict[str, Any]  # the whole of a curve from some step on, in place of what it had there
+    firsts: list[str]  # keys new to the journal. If an earlier process wrote one, `new` redraws it
+
+    @classmethod
+    def of_item(cls, sub_run: str, key: str, kind: str, item: Item) -> "Update":
+        return cls(sub_run, kind, {key: [item]}, {}, [])
+
+
+class Relayed(NamedTuple):
+    """From a Train run's journal, for the Tune trial around it."""
+
+    updates: list[Update]
+
+
+class StoreNow(NamedTuple):
+    """A Train run inside the trial has a checkpoint, and waits until its points are stored."""
+
+
+class Progress(NamedTuple):
+    """Something has been logged, though it may not have been sent. A Train run tells its trial."""
+
+    is_waiting: bool = False  # from now on, for resources
+    lag: float = 0  # how much later than usual the next one may come
+
+
+class Silence(NamedTuple):
+    """Nothing has been logged or reported for nearly as long as a rule allows."""
+
+    stacks: list[Any]
+
+
+class Whereabouts(NamedTuple):
+    """How to look at the sender's process if it can no longer send."""
+
+    node: str
+    beacon: tuple[int, int, bytes]
+
+
+class Reservation(NamedTuple):
+    """A Train run's placement group, which would outlive a trial that is killed around it."""
+
+    group: Any
+
+
+Message = (
+    Points
+    | Attachment
+    | Readings
+    | State
+    | CheckpointReached
+    | Config
+    | Relayed
+    | StoreNow
+    | Progress
+    | Silence
+    | Whereabouts
+    | Reservation
+)
+
+
+class Resume(NamedTuple):
+    """The one thing that goes the other way: where a sender goes on after a checkpoint."""
+
+    steps: dict[str, dict[str, int]]  # each key's last, by sub-run
+    states: dict[str, Any]  # by the sub-run of their sender
+    guessed: bool  # the checkpoint had no mark, so the steps are the last that were stored
+    count_from: int | None  # for other keys, if not even those could be read
+
+    def inside(self, folder: str) -> "Resume":
+        """Give the part for a sender that logs to a sub-run."""
+        paths = ((below(folder, sub_run), steps) for sub_run, steps in self.steps.items())
+        steps = {path: steps for path, steps in paths if path is not None}
+        return self._replace(steps=steps, states={"": self.states.get(folder, {})})
+
+
+def pack_point(wall_time: float, step: int, value: float) -> bytes:
+    try:
+        return POINT.pack(wall_time, step, value)
+    except OverflowError:  # too large for float32
+        return POINT.pack(wall_time, step, math.copysign(math.inf, value))
+
+
+def count_in(kind: str, by_key: dict[str, Any]) -> int:
+    return sum(map(len, by_key.values())) // (POINT.size if kind == SCALAR else 1)
+
+
+def bytes_in(kind: str, by_key: dict[str, Any]) -> int:
+    if kind == SCALAR:
+        return sum(map(len, by_key.values()))
+    return sum(len(item.data) for items in by_key.values() for item in items)
+
+
+def count_points(messages: Iterable[Message]) -> int:
+    count = 0
+    for message in messages:
+        if isinstance(message, Points):
+            count += count_in(message.kind, message.by_key)
+        elif isinstance(message, Relayed):
+            count += sum(count_in(update.kind, update.new) for update in message.updates)
+        else:
+            count += isinstance(message, Attachment)
+    return count
+
+
+def under(folder: str, messages: list[Message]) -> list[Message]:
+    """Move messages into a sub-run."""
+    return [
+        m._replace(sub_run=join(folder, m.sub_run))
+        if isinstance(m, Points | Attachment | Readings | State)
+        else m
+        for m in messages
+    ]

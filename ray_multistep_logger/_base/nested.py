@@ -1,0 +1,45 @@
+"""Walking through users' nested values, which may hold themselves."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import limits
+
+PLAIN = (float, int, bool, str)
+"""Types that need no closer look, which is slow."""
+
+
+def leaves(mapping: Mapping[Any, Any], limit: int) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Give the path and value of all but the mappings that have entries."""
+    left = limit
+
+    def visit(inner: Mapping[Any, Any], path: tuple[Any, ...]) -> Iterator[Any]:
+        nonlocal left
+        if len(path) >= limits.NESTING:
+            raise ValueError(
+                f"{str(path[0])[:60]!r} holds itself, or is nested more than {limits.NESTING} deep"
+            )
+        for name in inner:
+            if (left := left - 1) < 0:
+                raise ValueError(f"the mapping has more than {limit:,} entries")
+            try:
+                value = inner[name]
+            except Exception:  # a lazy mapping, such as OmegaConf's with a value missing
+                value = "?"
+            if type(value) not in PLAIN and isinstance(value, Mapping) and value:
+                yield from visit(value, (*path, name))
+            else:
+                yield (*path, name), value
+
+    return visit(mapping, ())
+
+
+def is_vast(value: Any) -> bool:
+    """Tell whether a value holds too much, counting repeats, to be printed whole."""
+    found = [value]
+    for inner in found:
+        if isinstance(inner, (list, tuple, set, frozenset, dict)):
+            if len(found) + len(inner) > limits.CONFIG_VALUES:
+                return True
+            found += inner.values() if isinstance(inner, dict) else inner
+    return False

@@ -1,1 +1,0 @@
-"""Writing and reading TensorBoard's event files. No Ray."""

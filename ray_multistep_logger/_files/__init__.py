@@ -1,0 +1,1 @@
+"""Event files, and the disks and object stores that hold them. No Ray."""

@@ -1,0 +1,100 @@
+"""Points that have been read, by key and in the order written. Most can be in a temporary file."""
+
+import tempfile
+import threading
+import weakref
+from array import array
+from bisect import bisect_right
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base import limits
+
+ROW = np.dtype([("step", "<i8"), ("value", "<f8"), ("time", "<f8"), ("place", "<i8")])
+"""A point. Its place is the number of events before it in its folder."""
+
+_SHORT = 1 << 15  # bytes
+_NO_OFFSETS, _NO_BOUNDS = array("q"), array("q", [0])  # shared by the many logs that stay small
+
+
+class Spill:
+    """Keeps memory flat: once logs hold too much, they move their points to one file."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._file: IO[bytes] | None = None
+        self._size = self._held = 0
+        self._holders: set[Log] = set()
+
+    def put(self, data: bytes | bytearray) -> int:
+        """Give the offset."""
+        with self.lock:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this)
+                weakref.finalize(self, self._file.close)
+            self._file.seek(offset := self._size)
+            self._size += self._file.write(data)
+            return offset
+
+    def get(self, offset: int, size: int) -> bytes:
+        assert self._file
+        with self.lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+    def count(self, log: "Log", size: int) -> None:
+        self._holders.add(log)
+        self._held += size
+        if self._held > limits.READ_MEMORY:
+            for holder in self._holders:
+                holder.move_out(self)
+            self._holders, self._held = set(), 0
+
+
+class Log:
+    """One key of one folder, superseded points included. With no `spill`, all stay in memory."""
+
+    __slots__ = ("_bounds", "_offsets", "_spill", "_tail")
+
+    def __init__(self, spill: Spill | None) -> None:
+        self._spill = spill
+        self._offsets = _NO_OFFSETS  # in the spill, of each part that has moved there
+        self._bounds = _NO_BOUNDS  # of those parts, in bytes from the log's start
+        self._tail = bytearray()
+
+    def __len__(self) -> int:
+        return (self._bounds[-1] + len(self._tail)) // ROW.itemsize
+
+    def add(self, rows: memoryview) -> None:
+        if self._spill is None:
+            self._tail += rows
+            return
+        with self._spill.lock:
+            self._tail += rows
+            self._spill.count(self, len(rows))
+
+    def move_out(self, spill: Spill) -> None:
+        if not self._offsets:
+            self._offsets, self._bounds = _NO_OFFSETS[:], _NO_BOUNDS[:]
+        self._offsets.append(spill.put(self._tail))
+        self._bounds.append(self._bounds[-1] + len(self._tail))
+        self._tail = bytearray()
+
+    def parts(self, start: int, stop: int) -> list[Any]:
+        """Give the bytes of some rows. Let go of them before the next `add`."""
+        at, end, bounds = start * ROW.itemsize, stop * ROW.itemsize, self._bounds
+        parts: list[Any] = []
+        while self._spill and at < min(end, bounds[-1]):
+            index = bisect_right(bounds, at) - 1
+            size = min(end, bounds[index + 1]) - at
+            parts.append(self._spill.get(self._offsets[index] + at - bounds[index], size))
+            at += size
+        if at < end:  # thousands of views would set the garbage collector off
+            tail = memoryview(self._tail) if end - at > _SHORT else self._tail
+            parts.append(tail[at - bounds[-1] : end - bounds[-1]])
+        return parts
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return np.frombuffer(b"".join(self.parts(start, stop)), ROW)

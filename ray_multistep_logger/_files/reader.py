@@ -1,0 +1,190 @@
+"""Follows the event files of one folder, whoever wrote them and however damaged they are."""
+
+import json
+import string
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base import limits
+from .._base.hparams import ROW_TAGS
+from .._base.trouble import warn
+from . import parsing
+from .framing import Block, Framer
+from .logs import ROW, Log, Spill
+from .records import HEADER_SIZE, NOTE_PREFIX
+from .templates import Scalars, Templates
+from .tree import File
+
+_TEXT = string.printable.encode()
+
+
+class Last(NamedTuple):
+    step: int
+    value: float
+    time: float
+
+
+class StoredItem(NamedTuple):
+    """A text, image or histogram, whose summary is in the spill."""
+
+    kind: str
+    step: int
+    time: float
+    offset: int
+    size: int
+
+
+class Reading:
+    """What the folders of one read share. Only `wanted` keys' points are kept."""
+
+    def __init__(
+        self, wanted: Callable[[str], bool], spill: Spill | None = None, *, items: bool = False
+    ) -> None:
+        # Once glibc has freed so large a block, it keeps the memory of our temporary arrays
+        # between blocks. Without this, a process's first read takes twice as long.
+        np.empty(8 * limits.READ_BLOCK, np.uint8)
+        self.wanted = wanted
+        self.spill = spill
+        self.items = items
+        self.templates = Templates()
+        self.warn: Callable[[str], None] = warn
+        self.advance: Callable[[int], None] = lambda size: None  # is told of each piece read
+
+
+class FolderReader:
+    def __init__(self, reading: Reading) -> None:
+        self.logs: dict[str, Log] = {}  # of the wanted scalars
+        self.lasts: dict[str, Last] = {}  # of every scalar
+        self.item_lasts: dict[str, Last] = {}  # of every other key
+        self.items: dict[str, list[StoredItem]] = {}  # the wanted ones that no later one supersedes
+        self.notes: list[tuple[int, dict[str, Any]]] = []  # ours, each with its place
+        self.row: dict[str, bytes] = {}  # the first start and end of an HParams row, by tag
+        self.began = np.inf  # the time of the earliest scalar
+        self.redrawn = False  # then some points may be copies of earlier ones
+        self.files: dict[str, Framer] = {}
+        self._reading = reading
+        self._events = 0
+
+    def unread(self, files: dict[str, File]) -> int:
+        """Count bytes. A file that has shrunk is being copied over, and will be longer again."""
+        framers = ((file, self.files.get(name) or Framer()) for name, file in files.items())
+        return sum(max(0, f.size - framer.taken) for f, framer in framers if not framer.stop)
+
+    def follow(self, files: dict[str, File]) -> bool:
+        """Read what is new. Give False if a file has gone, as drafts do: then list them again."""
+        for name, file in files.items():
+            framer = self.files.setdefault(name, Framer())
+            if file.size > framer.taken and not framer.stop:
+                try:
+                    self._read(file, framer)
+                except FileNotFoundError:
+                    return False
+        return True
+
+    def feed(self, framer: Framer, piece: bytes) -> None:
+        if (block := framer.feed(piece)) and len(block.starts):
+            scalars = self._reading.templates.decode(block)
+            self._add(*self._with_the_rest(block, scalars, framer))
+            self._events += len(block.starts)
+
+    def forget(self, keys: list[str]) -> None:
+        """Drop the points of some keys, once the last file has been read."""
+        for key in keys:
+            self.logs.pop(key, None)
+            self.items.pop(key, None)
+
+    def _read(self, file: File, framer: Framer) -> None:
+        was_whole = framer.skipped is None
+        size = limits.READ_BLOCK if file.location.remote is None else limits.REMOTE_READ_BLOCK
+        with file.location.open() as source:
+            source.seek(framer.taken)
+            while not framer.stop and (piece := source.read(min(size, file.size - framer.taken))):
+                self.feed(framer, piece)
+                self._reading.advance(len(piece))
+        if was_whole and framer.skipped is not None:
+            self._reading.warn(
+                f"{file.location.path} is corrupt at byte {framer.skipped}. Each damaged record is "
+                "left out, and the others are read."
+            )
+        if framer.stop:
+            self._reading.warn(f"{file.location.path} {_explain(*framer.stop)}")
+
+    def _with_the_rest(self, block: Block, fast: Scalars, framer: Framer) -> tuple[Any, Any]:
+        """Give the codes and rows of all scalars, the plain decoder's included, in order."""
+        rows = np.empty(len(fast.codes), ROW)
+        rows["step"], rows["value"], rows["time"] = fast.steps, fast.values, fast.times
+        rows["place"] = np.arange(self._events, self._events + len(rows))
+        if not len(others := np.flatnonzero(fast.codes < 0)):
+            return fast.codes, rows
+        found = []
+        spans = block.starts[others].tolist(), block.sizes[others].tolist()
+        for index, start, size in zip(others.tolist(), *spans, strict=True):
+            if (event := parsing.parse(block.data[start : start + size])) is None:
+                framer.skip(block.offset + start - HEADER_SIZE)
+            else:
+                found += [(index, *one) for one in self._take(event, self._events + index)]
+        known = fast.codes >= 0
+        codes, rows = fast.codes[known], rows.view("V32")[known]
+        if found:
+            indexes, more_codes, more_rows = zip(*found, strict=True)
+            at = np.flatnonzero(known).searchsorted(indexes)
+            codes = np.insert(codes, at, more_codes)
+            rows = np.insert(rows, at, np.array(list(more_rows), ROW).view("V32"))
+        return codes, rows.view(ROW)
+
+    def _take(self, event: Any, place: int) -> list[tuple[int, tuple[int, float, float, int]]]:
+        """Give an event's scalars, and keep whatever else it has."""
+        self.redrawn |= event.file_version == b"brain.Event:1"
+        if (text := event.session_log.msg.decode(errors="replace")).startswith(NOTE_PREFIX):
+            with suppress(ValueError, TypeError):
+                self.notes.append((place, dict(json.loads(text[len(NOTE_PREFIX) :]))))
+        scalars = []
+        for value in event.summary.value:
+            if (number := parsing.number_in(value)) is None:
+                self._take_item(value, event.step, event.wall_time)
+            else:
+                code = self._reading.templates.code(value.tag)
+                scalars.append((code, (event.step, number, event.wall_time, place)))
+        return scalars
+
+    def _take_item(self, value: Any, step: int, time: float) -> None:
+        key, reading = value.tag.decode(errors="replace"), self._reading
+        self.item_lasts[key] = Last(step, np.nan, time)
+        if key in ROW_TAGS:
+            self.row.setdefault(key, value.metadata.plugin_data.content)
+        elif reading.items and reading.spill and (item := parsing.item_in(value)):
+            (kind, data), kept = item, self.items.setdefault(key, [])
+            while kept and kept[-1].step >= step:
+                kept.pop()
+            if reading.wanted(key):
+                kept.append(StoredItem(kind, step, time, reading.spill.put(data), len(data)))
+
+    def _add(self, codes: Any, rows: Any) -> None:
+        if not len(codes):
+            return
+        self.began = min(self.began, float(rows["time"].min()))
+        if codes.min() < (highest := codes.max()):
+            order = codes.astype(np.min_scalar_type(highest)).argsort(kind="stable")
+            codes, rows = codes[order], rows.view("V32")[order].view(ROW)
+        ends = np.append(np.flatnonzero(codes[1:] != codes[:-1]), len(codes) - 1)
+        data, start, reading = rows.view(np.uint8).data, 0, self._reading
+        columns = codes[ends].tolist(), rows[ends].tolist(), ((ends + 1) * ROW.itemsize).tolist()
+        for code, last, end in zip(*columns, strict=True):
+            if (key := reading.templates.keys[code]) not in self.lasts and reading.wanted(key):
+                self.logs[key] = Log(reading.spill)
+            self.lasts[key] = Last(*last[:3])
+            if key in self.logs:
+                self.logs[key].add(data[start:end])
+            start = end
+
+
+def _explain(offset: int, head: bytes) -> str:
+    if not offset and head == b"version http":
+        return "is a Git LFS pointer, and not the event file itself. Fetch that: git lfs pull"
+    if not offset and head.removeprefix(BOM_UTF8).translate(None, _TEXT) == b"":
+        return "is text, such as CSV or JSON, and not an event file. It is left out."
+    return f"is corrupt at byte {offset}. The points before that are read, and the rest are not."

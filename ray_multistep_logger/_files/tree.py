@@ -1,0 +1,90 @@
+"""Finding the event files below a folder."""
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from .._base.folders import join
+from .._base.trouble import warn_once
+from .drafts import event_file_name
+from .location import Location
+
+CONFIG_FILE = "params.json"
+"""What Ray's JSON logger leaves in a trial's folder."""
+
+
+class File(NamedTuple):
+    location: Location
+    size: int
+
+
+class Tree(NamedTuple):
+    """Folders go by their paths from the root."""
+
+    files: dict[str, dict[str, File]]  # each folder's in name order, as TensorBoard reads them
+    trials: set[str]  # the folders that have a `CONFIG_FILE`
+
+
+def list_tree(root: Location) -> Tree:
+    """Of an event file and its drafts, the longest stands for all."""
+    if root.is_file():
+        return Tree({"": {root.name(): File(root, root.size())}}, set())
+    folders: dict[str, dict[str, File]] = {}
+    trials = set()
+    for path, size in _walk_here(root.path) if root.remote is None else _walk_remote(root):
+        folder, name = posixpath.split(path)
+        if name == CONFIG_FILE:
+            trials.add(folder)
+        elif (
+            size >= (files := folders.setdefault(folder, {})).get(name := _final(name), _NONE).size
+        ):
+            files[name] = File(root.child(path), size)
+    return Tree({name: dict(sorted(f.items())) for name, f in sorted(folders.items())}, trials)
+
+
+_NONE = File(Location(""), 0)
+
+
+def _final(name: str) -> str:
+    return event_file_name(name) or name
+
+
+def _counts(name: str) -> bool:
+    return name == CONFIG_FILE or "tfevents" in _final(name)
+
+
+def _walk_here(root: str) -> Iterator[tuple[str, int]]:
+    """Links are followed, last of all, and each real folder is seen once.
+
+    Ray deletes old checkpoints at any time, so whatever has gone is passed over.
+    """
+    waiting, seen = deque([""]), set()
+    while waiting:
+        folder = waiting.popleft()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(where := os.path.join(root, folder))
+            if (identity := (found.st_dev, found.st_ino)) in seen:
+                continue
+            seen.add(identity)
+            if folder and not os.access(where, os.R_OK | os.X_OK):  # such as lost+found
+                warn_once(where, f"{where} cannot be read, so any event files in it are left out.")
+                continue
+            for entry in sorted(os.scandir(where), key=lambda entry: entry.name):
+                path = join(folder, entry.name)
+                with suppress(OSError):  # or it is a link that leads nowhere
+                    if entry.is_dir():
+                        (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
+                    elif _counts(entry.name) and entry.is_file():
+                        yield path, entry.stat().st_size
+
+
+def _walk_remote(root: Location) -> Iterator[tuple[str, int]]:
+    from pyarrow.fs import FileSelector
+
+    selector = FileSelector(root.path, allow_not_found=True, recursive=True)
+    for info in root.remote.get_file_info(selector):
+        if info.is_file and _counts(info.base_name):
+            yield posixpath.relpath("/" + info.path, "/" + root.path), info.size

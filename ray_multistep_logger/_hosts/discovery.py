@@ -1,0 +1,36 @@
+"""The callbacks tell a process of its run, unless they were forgotten or `setup()` is running."""
+
+import multiprocessing
+import sys
+
+from .._base import ray_compat
+from .._recording import router
+from .._recording.recorder import Recorder
+
+_NO_TRAIN_CALLBACK = (
+    "this Train worker logs points, but its run has no MultiStepTrainCallback, so nothing is "
+    "kept. Pass callbacks=[MultiStepTrainCallback()] to ray.train.RunConfig."
+)
+_TRAIN_V1 = (
+    "points logged in a Ray Train v1 worker are not kept. Set RAY_TRAIN_V2_ENABLED=1, and pass "
+    "callbacks=[MultiStepTrainCallback()] to ray.train.RunConfig."
+)
+_TRAIN_LOCAL = (
+    "Ray Train's local mode (num_workers=0) calls no callback, so nothing that is logged is kept. "
+    "Call `fit()` inside `with log_to(directory):`."
+)
+
+
+def find_run() -> None:
+    if "ray" not in sys.modules or multiprocessing.parent_process():
+        return  # a forked child sees its parent's Trainable
+    if trainable := ray_compat.live_trainable():
+        from .tune.trial import discover
+
+        discover(trainable)
+    elif ray_compat.train_rank() is not None:
+        router.set_run(Recorder(None, reason=_NO_TRAIN_CALLBACK))
+    elif ray_compat.is_train_v1_worker():
+        router.set_run(Recorder(None, reason=_TRAIN_V1))
+    elif ray_compat.is_train_local_mode():  # which runs in the user's own process
+        router.OUTSIDE.reason = _TRAIN_LOCAL

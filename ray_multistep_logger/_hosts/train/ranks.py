@@ -1,0 +1,42 @@
+"""Each rank is a sub-run of its Train run."""
+
+from ..._base.folders import below, join
+from ..._base.messages import Update
+from ..._runs.journal.backend import Backend
+from ..._runs.journal.marks import Mark, steps_of
+
+RANK_COUNT = "ranks"
+"""In a mark's states: how many ranks were logging."""
+RANK_PREFIX = "rank_"
+
+
+def rank_folder(rank: int) -> str:
+    return f"{RANK_PREFIX}{rank}"
+
+
+class FirstRankOnly:
+    """The journal still follows the other ranks, whose steps must resume for `reduce`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def write(self, updates: list[Update]) -> None:
+        self._backend.write([u for u in updates if _is_shown(u.sub_run.partition("/")[0])])
+
+
+def _is_shown(folder: str) -> bool:
+    return folder == rank_folder(0) or not folder.startswith(RANK_PREFIX)
+
+
+def with_new_ranks(mark: Mark, ranks: int) -> Mark:
+    """Have ranks that were not running at the checkpoint count on like rank 0."""
+    first, folders = rank_folder(0), {sub_run.partition("/")[0] for sub_run in mark.curves}
+    steps = steps_of({n: keys for n, keys in mark.curves.items() if below(first, n) is not None})
+    lent = Mark(0, {}, {})
+    for rank in range(mark.states.get(RANK_COUNT, 1), ranks):
+        # A guess, or a mark of release 0.2, does not say how many ranks there were.
+        if RANK_COUNT in mark.states or rank_folder(rank) not in folders:
+            folder = rank_folder(rank)
+            lent.curves.update({join(folder, n.partition("/")[2]): s for n, s in steps.items()})
+            lent.states[folder] = mark.states.get(first, {})
+    return mark.updated(lent)

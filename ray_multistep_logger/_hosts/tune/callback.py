@@ -1,0 +1,145 @@
+"""The Tune callback: options, and Ray's hooks passed on to the run's `Experiment`."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ray.tune.logger import TBXLoggerCallback
+
+from ..._base import checks, limits, ray_compat, summaries
+from ..._base.trouble import warn_once
+from ..._files.location import absolute
+from ..._recording.system.sampler import check_system_metrics
+from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts
+from ..._runs.trackers.tracker import Tracker, check_trackers
+from .experiment import LIVE_COPIES, Experiment
+from .options import Options
+
+
+class _ThisThread(threading.local):
+    """Tune calls all hooks of a run from one thread, so that is where the run's state lives.
+
+    The callback then holds options only: it always pickles, it can serve any number of runs, and
+    two of them in one run share one writer.
+    """
+
+    options: dict[str, Any] | None = None
+    experiment: Experiment | None = None
+
+    def close(self) -> None:
+        experiment, self.experiment, self.options = self.experiment, None, None
+        if experiment:
+            experiment.close()
+
+
+_this_thread = _ThisThread()
+
+
+class MultiStepLoggerCallback(TBXLoggerCallback):
+    """Writes what trials `log`, and all that Ray's default TensorBoard logger would write.
+
+    Pass it in `callbacks=[...]`. It takes the place of that logger, and leaves the JSON and CSV
+    loggers on.
+
+    Args:
+        log_dir: A path or URI. Each trial's events go straight to a folder of the trial's name in
+            it. By default they go to the trial's own folder in storage.
+        live_interval: Seconds within which points reach the event file during a long step. With
+            None they wait for a result, a `flush()` or the trial's end.
+        hparams: What the HParams tab shows: the values that Tune chose ("searched"), the whole
+            config ("all"), or nothing ("none"). Credentials are left out.
+        result_prefix: What the tags of reported results start with.
+        result_step_key: The key of the result to plot results against. By default
+            `timesteps_total` if there is one, or else `training_iteration`.
+        trackers: Destinations beside the event files, in which each trial is a run.
+        alerts: Rules from `ray_multistep_logger.alerts`, for trials that hang or diverge.
+        on_alert: Is called with each `Alert`, in a thread of its own on the driver.
+        system_metrics: True, or the seconds between readings, logs under `system/` what each trial
+            uses of its machine. It needs the `system` extra.
+    """
+
+    __module__ = "ray_multistep_logger"  # saved Tuners must not depend on this file's name
+
+    def __init__(
+        self,
+        *,
+        log_dir: str | os.PathLike[str] | None = None,
+        live_interval: float | None = limits.LIVE_INTERVAL,
+        hparams: Literal["searched", "all", "none"] = "searched",
+        result_prefix: str = "ray/tune",
+        result_step_key: str | None = None,
+        trackers: Sequence[Tracker] | None = None,
+        alerts: Sequence[Rule] | None = None,
+        on_alert: OnAlert | None = None,
+        system_metrics: bool | float = False,
+    ) -> None:
+        # The base class only keeps Ray from adding its own logger. None of it is used.
+        ray_compat.require(ray_compat.TUNE_NAMES)
+        if not isinstance(result_prefix, str):
+            raise TypeError(f"result_prefix must be a str, got {checks.describe(result_prefix)}")
+        if not isinstance(result_step_key, str | None):
+            raise TypeError(
+                f"result_step_key must be a str, got {checks.describe(result_step_key)}"
+            )
+        prefix = result_prefix.rstrip("/")
+        # A plain dict, because it is saved with a Tuner and read by later releases.
+        self._options = Options(
+            log_dir=None if log_dir is None else absolute(log_dir, "log_dir"),
+            live_interval=checks.to_interval(live_interval),
+            hparams=checks.to_hparams(hparams),
+            result_prefix=prefix and checks.to_key(prefix),
+            result_step_key=result_step_key,
+            trackers=check_trackers(trackers),
+            alerts=check_alerts(alerts, on_alert),
+            on_alert=on_alert,
+            system_every=check_system_metrics(system_metrics),
+        )._asdict()
+
+    def setup(self, *args: Any, **info: Any) -> None:
+        ray_compat.require(ray_compat.TUNE_NAMES)  # a restored Tuner may meet another Ray
+        summaries.builders()  # slow to import, so not in the middle of the run
+        # A restore on the same cluster syncs the old staging folder before any trial's hook.
+        ray_compat.leave_out_of_sync(LIVE_COPIES)
+        _this_thread.close()  # a second Ctrl-C ends a run with no hook
+
+    def log_trial_start(self, trial: Any) -> None:
+        self._experiment(trial).start_trial(trial)
+
+    def log_trial_result(self, iteration: int, trial: Any, result: dict[str, Any]) -> None:
+        self._experiment(trial).add_result(trial, result)
+
+    def log_trial_end(self, trial: Any, failed: bool = False) -> None:
+        self._experiment(trial).end_trial(trial, failed=failed)
+
+    def on_checkpoint(
+        self, iteration: int, trials: list[Any], trial: Any, checkpoint: Any, **info: Any
+    ) -> None:
+        self._experiment(trial).add_checkpoint(trial, checkpoint.path)
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if trials:
+            self._experiment(trials[0]).poll(trials)
+
+    def get_state(self) -> None:
+        """Tune is saving what a restore will start from, so storage must have all points so far."""
+        if _this_thread.experiment:
+            _this_thread.experiment.sync()
+
+    def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
+        _this_thread.close()
+
+    def _settings(self) -> Options:
+        return Options(**self._options)
+
+    def _experiment(self, trial: Any) -> Experiment:
+        if _this_thread.experiment is None:
+            _this_thread.experiment = Experiment(self._settings(), trial)
+            _this_thread.options = self._options
+        elif self._options != _this_thread.options:
+            warn_once(
+                "two callbacks",
+                "this run has two MultiStepLoggerCallbacks with different options. "
+                "Those of the first are used.",
+            )
+        return _this_thread.experiment

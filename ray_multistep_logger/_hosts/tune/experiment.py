@@ -1,0 +1,195 @@
+"""The driver's side of one Tune run."""
+
+import posixpath
+import time
+from collections import OrderedDict, deque
+from functools import partial
+from typing import Any
+
+from ..._base import limits, ray_compat
+from ..._base.messages import Points
+from ..._base.trouble import Trouble, warn
+from ..._delivery.batch import Packed
+from ..._delivery.mailbox import Address
+from ..._delivery.receiver import Receiver, Write
+from ..._files.folder import SUFFIX
+from ..._files.location import PROBE, Location, open_log_dir
+from ..._runs.alerts.monitor import Monitor
+from ..._runs.outputs import Outputs
+from . import carrier
+from .guard import Guard
+from .joining import TrialJoiner
+from .options import Options
+from .trial import confirm
+from .trial_run import TrialRun
+
+# Ray's sync cuts each stored file to nothing before it copies the staging folder's over it.
+LIVE_COPIES = [f"*tfevents*{SUFFIX}", f"*{PROBE}*", "*/projector_config.pbtxt"]
+LIVE_COPIES += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv", "sprite.png")]
+
+
+class Experiment:
+    """Every method may be called twice for one event, by two callbacks, and then acts once."""
+
+    def __init__(self, options: Options, first_trial: Any) -> None:
+        self._options = options
+        self._trouble = Trouble()
+        self._monitor = Monitor(options.alerts, options.on_alert, options.live_interval)
+        self._monitor.warn_if_no_retries(first_trial.max_failures)
+        self._outputs = self._open(first_trial)
+        # A trial waits while Tune handles its result, so that is written once its next step runs.
+        self._unwritten: deque[tuple[TrialRun, list[Packed], list[Points]]] = deque()
+        self._receiver = Receiver(
+            ray_compat.paths_of_trial(first_trial).experiment, self._find, self._trouble
+        )
+        self._joiner = TrialJoiner(self._receiver)
+        self._all_trials: list[Any] = []
+        self._runs: dict[str, TrialRun] = {}  # by folder
+        self._by_actor: dict[str | None, TrialRun] = {}  # the last that each has served
+        self._unfinished: OrderedDict[str, Any] = OrderedDict()
+        self._finished: deque[tuple[float, TrialRun]] = deque()  # each with when to release it
+        self._turn = 0
+        self._look_for_pauses_at = 0.0
+        self._last_result: dict[str, Any] | None = None
+        self._guard = None
+        if options.alerts:
+            self._guard = Guard(
+                self._monitor, self._receiver, self._runs, self._run, self._catch_up
+            )
+        given = {kind.__name__ for c in ray_compat.tune_callbacks() for kind in type(c).__mro__}
+        for tracker in options.trackers:
+            if tracker.replaces in given:
+                warn(
+                    f"{type(tracker).__name__} gives all that Ray's {tracker.replaces} does, and "
+                    f"with both, each trial has two runs. Remove {tracker.replaces} from callbacks."
+                )
+
+    def start_trial(self, trial: Any) -> None:
+        run = self._run(trial)
+        if run.started_in == self._turn:
+            return
+        run.started_in, run.is_starting = self._turn, True
+        self._catch_up()  # the last attempt's end, and this one's `setup()`
+        folder = ray_compat.folder_of(trial)
+        self._receiver.settle(folder)
+        if (saved := ray_compat.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
+            self._runs[saved.trial_folder].hand_on(saved.name)
+        resume, interval = run.start(), self._options.live_interval
+        before = self._by_actor.get(run.actor, run)
+        if before is not run and before.actor == run.actor:
+            before.actor = None  # what that actor's `setup()` started no longer logs for it
+        self._by_actor[run.actor] = run
+        self._unfinished[trial.trial_id] = trial
+        stalls = self._monitor.allowance, self._monitor.kills_stalled
+        address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval, *stalls)
+        self._joiner.join(trial, address._replace(system_every=self._options.system_every), resume)
+
+    def add_result(self, trial: Any, result: dict[str, Any]) -> None:
+        if result is not self._last_result:
+            self._last_result, run = result, self._run(trial)
+            self._unwritten.append((run, carrier.unload(result), run.to_points(result)))
+
+    def add_checkpoint(self, trial: Any, path: str) -> None:
+        self._write_results()
+        self._run(trial).add_checkpoint(posixpath.basename(path.rstrip("/")))
+
+    def end_trial(self, trial: Any, *, failed: bool) -> None:
+        self._write_results()
+        run = self._run(trial)
+        if not run.starts and failed:  # it failed in `setup()`
+            self._receiver.drain()
+            run.start()
+        elif not self._unfinished.pop(trial.trial_id, None):
+            return
+        run.finish(failed=failed)
+        self._finished.append((time.monotonic() + limits.RELEASE_AFTER, run))
+        if not self._unfinished:
+            # No hook runs while the last workers shut down, so replace a dead mailbox now.
+            self._receiver.drain()
+
+    def poll(self, trials: list[Any]) -> None:
+        self._write_results()
+        self._turn += 1
+        self._all_trials = trials
+        self._receiver.poll()
+        self._joiner.poll()
+        if self._guard:
+            self._guard.poll()
+        # A time budget or a stopper ends all trials at once, with no hook. (Ctrl-C does so after
+        # the last poll, and rightly gets no final status: those trials can be restored.)
+        while (trial := next(iter(self._unfinished.values()), None)) and trial.is_finished():
+            self.end_trial(trial, failed=trial.status == trial.ERROR)
+        while self._finished and self._finished[0][0] <= time.monotonic():
+            self._finished.popleft()[1].release()
+        if time.monotonic() >= self._look_for_pauses_at:
+            self._look_for_pauses_at = time.monotonic() + limits.PAUSES_EVERY
+            for trial in self._unfinished.values():
+                self._run(trial).note_pause()
+
+    def sync(self) -> None:
+        self._catch_up()
+        self._outputs.sync()
+
+    def close(self) -> None:
+        if self._guard:
+            self._guard.close()
+        self._write_results()
+        self._receiver.close()
+        for run in self._runs.values():
+            run.write_waiting()
+        self._joiner.poll()
+        for trial in self._unfinished.values():
+            self._run(trial).interrupt()
+        self._outputs.close()
+
+    def _open(self, trial: Any) -> Outputs:
+        paths = ray_compat.paths_of_trial(trial)
+        root = Location.on(paths.filesystem, paths.experiment)
+        options = self._options
+        open_outputs = partial(
+            Outputs,
+            live_interval=options.live_interval,
+            marks=root,
+            trackers=options.trackers,
+            monitor=self._monitor,
+        )
+        if log_dir := open_log_dir(self._options.log_dir, self._trouble):
+            outputs = open_outputs(log_dir, self._trouble)
+        else:
+            live_copy = Location(ray_compat.staging_folder(trial))
+            outputs = open_outputs(root, self._trouble, live_copy=live_copy)
+        outputs.point_to(self._options.log_dir if log_dir else None)
+        return outputs
+
+    def _run(self, trial: Any) -> TrialRun:
+        if (folder := ray_compat.folder_of(trial)) not in self._runs:
+            self._runs[folder] = TrialRun(trial, self._outputs, self._options, self._trouble)
+        return self._runs[folder]
+
+    def _find(self, folder: str) -> Write | None:
+        run = self._runs.get(folder)
+        if run is None:
+            # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
+            found = (t for t in reversed(self._all_trials) if ray_compat.folder_of(t) == folder)
+            run = next(map(self._run, found), None)
+        return run.receive if run else None
+
+    def _catch_up(self) -> None:
+        self._write_results()
+        self._receiver.drain()
+
+    def _write_results(self) -> None:
+        while self._unwritten:
+            run, batches, points = self._unwritten.popleft()
+            if run.has_just_saved and run.journal.marks.is_waiting():
+                self._receiver.drain()  # a lineage needs the mark ahead of this result
+            run.has_just_saved = False
+            for packed in batches:
+                self._receive_from_result(run, packed)
+            run.add_result(points)
+
+    def _receive_from_result(self, run: TrialRun, packed: Packed) -> None:
+        run.unconfirmed += limits.OVERHEAD + len(packed[-1])
+        if (origin := self._receiver.receive(packed)) and run.unconfirmed >= limits.RECEIPT_BYTES:
+            run.unconfirmed, position = 0, self._receiver.positions[origin.sender]
+            ray_compat.call_in_actor(run.trial, confirm, origin.sender, position)

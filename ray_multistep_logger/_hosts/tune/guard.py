@@ -1,0 +1,83 @@
+"""Has the rules judge a Tune run's trials, and ends those that they say to."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..._base import limits, ray_compat
+from ..._delivery.receiver import Receiver
+from ..._runs.alerts.monitor import Monitor
+from ..._runs.alerts.watch import Ending
+from .trial_run import TrialRun
+
+
+class Guard:
+    """`catch_up` writes every result and message that has been sent."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        receiver: Receiver,
+        runs: dict[str, TrialRun],
+        run_of: Callable[[Any], TrialRun],
+        catch_up: Callable[[], None],
+    ) -> None:
+        self._monitor = monitor
+        self._receiver = receiver
+        self._runs = runs
+        self._run_of = run_of
+        self._catch_up = catch_up
+        self._tick_at = 0.0
+        self._starting: dict[Any, float] = {}  # seconds so far, by the actor that is in `setup()`
+        self._tune = ray_compat.TuneController()
+        if monitor.acts:
+            self._tune.intercept(self._before_decision, self._before_failure)
+
+    def poll(self) -> None:
+        if time.monotonic() >= self._tick_at:
+            self._tick_at = time.monotonic() + limits.TICK
+            seconds = self._monitor.tick(limits.LONGEST_TURN)
+            if self._monitor.stall_rules:
+                self._advance(seconds)
+        for run in [self._runs[folder] for folder in self._monitor.due]:
+            self._settle(run)
+
+    def close(self) -> None:
+        self._tune.release()
+
+    def _advance(self, seconds: float) -> None:
+        starting = {}
+        for trial, actor, is_starting in self._tune.trials_with_actors():
+            run = self._run_of(trial)
+            if is_starting:
+                if actor not in self._starting:
+                    run.watch.restart_clock([])
+                starting[actor] = self._starting.get(actor, 0) + seconds
+            if not is_starting or run.begun_in_setup or starting[actor] > limits.ACTOR_START:
+                run.watch.advance(seconds, self._receiver, partial(self._is_own_silence, trial))
+        self._starting = starting
+
+    def _is_own_silence(self, trial: Any) -> bool:
+        self._catch_up()
+        return not self._tune.is_keeping_waiting(trial)
+
+    def _settle(self, run: TrialRun) -> bool:
+        """Tell whether the trial's attempt was ended."""
+        acts = run.watch.action() != "warn"
+        if acts and self._tune.end(run.trial, run.reservation):
+            return True
+        if not (acts and run.begun_in_setup):  # or else Tune is about to start it
+            run.watch.settle()
+        return False
+
+    def _before_decision(self, trial: Any) -> bool:
+        """Tune is about to complete or pause the trial, or to count a checkpoint."""
+        self._catch_up()
+        return self._settle(self._run_of(trial))
+
+    def _before_failure(self, trial: Any) -> Ending | None:
+        """It may be failing by itself, and the rules still say whether and how it is retried."""
+        self._catch_up()
+        run = self._run_of(trial)
+        return run.watch.conclude(ray_compat.has_retries(trial), run.rewind)

@@ -1,0 +1,1 @@
+"""Judges the rules of `alerts`, and tells the user. The hosts end the runs."""

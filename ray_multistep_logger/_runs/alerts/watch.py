@@ -1,0 +1,152 @@
+"""One run under the rules: a back end that judges its points, and a clock for its silence."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..._base import summaries
+from ..._base.folders import join
+from ..._base.messages import SCALAR, Item, Message, Update
+from ..._base.trouble import Trouble
+from ...alerts import Alert
+from ..journal.backend import NOTE
+from ..journal.marks import Mark
+from . import places
+from .monitor import Monitor
+from .stall import Listener, Stall, StallClock
+from .streaks import Streak, Streaks
+
+KEY = "multistep/alerts"
+NO_GOOD_CHECKPOINT = (
+    "It fails, and is not retried, because no checkpoint from before the first bad point is kept. "
+    "A higher num_to_keep would keep one."
+)
+
+
+class Ending(NamedTuple):
+    """What a rule has done to an attempt."""
+
+    message: str
+    may_retry: bool
+
+
+class Watch:
+    """Whoever owns the run calls `settle` once `monitor.due` has its folder."""
+
+    def __init__(self, name: str, folder: str, monitor: Monitor, trouble: Trouble) -> None:
+        self.emit: Callable[[list[Update]], None] = lambda updates: None  # the journal's
+        self.sub_run = ""  # the one that gets the record of alerts
+        self.found: list[Streak | Stall] = []
+        self._name, self._folder = name, folder
+        self._monitor = monitor
+        self._trouble = trouble
+        self._step = 0  # of the last text
+        self.begin([""])
+
+    def begin(self, streams: Sequence[str]) -> None:
+        """An attempt begins, with a process for each of `streams`."""
+        self.settle()
+        self._streaks = {rule: Streaks(rule) for rule in self._monitor.point_rules}
+        self.restart_clock(streams)
+
+    def restart_clock(self, streams: Sequence[str]) -> None:
+        self.clock = StallClock(self._monitor.stall_rules, self._monitor.lag, streams)
+
+    def end(self) -> None:
+        """The attempt is dead, and its points fire nothing more."""
+        self._streaks = {}
+        self.clock = StallClock([], 0, [])
+
+    def hear(self, messages: list[Message], stream: str) -> None:
+        self.clock.hear(messages, stream)
+
+    def write(self, updates: list[Update]) -> None:
+        for update in updates:
+            if update.kind == SCALAR and self._streaks:
+                chosen: dict[Streaks, dict[str, bytes]] = {}
+                for key, data in update.new.items():
+                    for rule in self._monitor.rules_for(key):
+                        chosen.setdefault(self._streaks[rule], {})[key] = data
+                for streaks, by_key in chosen.items():
+                    self._add(list(streaks.add(update.sub_run, by_key)))
+
+    def advance(
+        self, seconds: float, listener: Listener | None, confirm: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`confirm` takes in all that has been sent, and tells if the silence is the run's own."""
+        if self.clock.advance(seconds, hears_all=not listener or listener.hears_all()):
+            self._add(self.clock.fire(listener)) if confirm() else self.clock.start_over()
+        if self.clock.is_blind:
+            self._trouble.warn_once(
+                "blind",
+                f"{self._name} seems to have stalled, but messages from workers are not reaching "
+                "the driver, so it may be healthy. No rule acts until they do.",
+            )
+
+    def action(self) -> str:
+        actions = {found.rule.action for found in self.found}
+        return next((action for action in ("fail", "retry") if action in actions), "warn")
+
+    def has_bad_points(self) -> bool:
+        """Tell whether a rule that retries has fired, or may be about to."""
+        retrying = (streaks for rule, streaks in self._streaks.items() if rule.action == "retry")
+        return self.action() == "retry" or any(streaks.is_open() for streaks in retrying)
+
+    def is_good(self, mark: Mark) -> bool:
+        """Tell whether a retry may resume the mark's checkpoint."""
+        streaks = (f for f in self.found if isinstance(f, Streak) and f.rule.action != "warn")
+        return all(streak.comes_after(mark) for streak in streaks)
+
+    def conclude(self, has_retries: bool, rewind: Callable[[], str | None]) -> Ending | None:
+        """Settle for an attempt that is ending. `rewind` picks a checkpoint, or says why not."""
+        action, outcome = self.action(), None
+        if action == "retry":
+            outcome = rewind() if has_retries else "It fails, because max_failures is used up."
+        may_retry = action == "retry" and outcome is None
+        alerts = self.settle("It is retried." if may_retry else outcome or "It is ended as failed.")
+        self.end()
+        texts = [_text(alert) for alert in alerts if alert.action == action]
+        return None if action == "warn" else Ending(texts[0], may_retry)
+
+    def settle(self, outcome: str = "It had already stopped, so nothing was done.") -> list[Alert]:
+        """Announce and record what was found. `outcome` is said of the rules that act."""
+        found, self.found = self.found, []
+        self._monitor.due.pop(self._folder, None)
+        alerts = []
+        for one in found:
+            alerts.append(alert := self._to_alert(one, outcome))
+            self._monitor.announce(alert)
+            self._record(alert, one.sub_run if isinstance(one, Streak) else None)
+        return alerts
+
+    def _add(self, found: Sequence[Streak | Stall]) -> None:
+        if found:
+            self.found += found
+            self._monitor.due[self._folder] = None
+
+    def _to_alert(self, found: Streak | Stall, outcome: str) -> Alert:
+        action = found.rule.action
+        outcome = "" if action == "warn" else outcome
+        if isinstance(found, Streak):
+            run, (wall_time, step, value) = join(self._name, found.sub_run), found.last.item()
+            message = f"{run}: {found.describe()} {outcome}".strip()
+            return Alert(run, found.key, step, value, wall_time, action, message, None)
+        what = "its first" if found.is_first else "a"
+        silence = f"{self._name} has stalled for {found.seconds:.0f} s without {what} point, result"
+        parts = [f"{silence} or checkpoint.", places.summarize(found.stacks), outcome]
+        message, stacks = " ".join(filter(None, parts)), places.describe(found.stacks)
+        return Alert(self._name, None, None, found.seconds, time.time(), action, message, stacks)
+
+    def _record(self, alert: Alert, sub_run: str | None) -> None:
+        """The text's step is the time in milliseconds, so that no restart hides it."""
+        now = time.time()
+        self._step = max(int(now * 1000), self._step + 1)
+        text = Item(self._step, now, summaries.text(KEY, _text(alert)))
+        note = Item(0, now, json.dumps({"alert": alert._asdict() | {"sub_run": sub_run}}))
+        self.emit([Update.of_item(self.sub_run, KEY, "text", text)])
+        self.emit([Update.of_item(self.sub_run, "", NOTE, note)])
+
+
+def _text(alert: Alert) -> str:
+    return "\n\n".join(filter(None, [alert.message, alert.stacks]))

@@ -1,0 +1,49 @@
+"""One early point never wipes a curve.
+
+A resumed attempt's first point of a key, if it is before the mark, waits for the second. That shows
+whether it was a repeat, such as a baseline at step 0, or whether training has started over.
+"""
+
+from typing import Any
+
+from ..._base.folders import join
+from ..._base.points import from_array, to_array
+from ..._base.trouble import Trouble
+from .marks import Curves, step_of
+
+
+class BaselineFilter:
+    def __init__(self, marked: Curves, trouble: Trouble) -> None:
+        # The mark's step, of each curve that has not started over.
+        self.marked_steps = {
+            (sub_run, key): step_of(last)
+            for sub_run, keys in marked.items()
+            for key, last in keys.items()
+        }
+        self.undecided = set(self.marked_steps)
+        self._trouble = trouble
+        self._held: dict[tuple[str, str], Any] = {}
+
+    def screen(self, curve: tuple[str, str], points: Any) -> Any:
+        """Give what may be written now, of a curve that is `undecided`."""
+        if type(held := self._held.pop(curve, None)) is type(points):
+            points = held + points
+        array = to_array(points)
+        marked, steps = self.marked_steps[curve], array["step"]
+        if len(steps) == 1 and steps[0] < marked:
+            self._held[curve] = points
+            return None
+        self.undecided.remove(curve)
+        if steps[0] >= marked:
+            return points
+        # A loop may log the checkpoint's own step again, which is no fresh start.
+        if steps[1] > marked or steps[0] + 1 < steps[1] == marked:
+            return from_array(array[1:])
+        del self.marked_steps[curve]
+        self._trouble.warn_once(
+            "started over",
+            f"a run resumed from a checkpoint at which {join(*curve)!r} had reached step {marked}, "
+            f"but logs it from step {steps.min()} again. That hides its earlier points from there "
+            "on. Restore the step with the checkpoint, or pass no step, so that it is counted.",
+        )
+        return points

@@ -1,0 +1,137 @@
+"""What each of one attempt's points means for its curve.
+
+A sender's first point of a key supersedes that key's points from its step on. In a shared sub-run,
+points are put in order instead.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._base import limits
+from ..._base.folders import join
+from ..._base.messages import POINT, POINTS, RELATIVE, SCALAR, Points, Update
+from ..._base.points import first_step, from_array, is_relative, to_array
+from ..._base.trouble import Trouble
+from .baselines import BaselineFilter
+from .marks import Curves, Mark, step_of, steps_of
+from .order import OrderedTail
+
+_OTHER_KIND = "were of another kind, such as image or scalar, than their key's first point"
+_SURELY_FINITE = bytes(set(range(256)) - {0x7F, 0xFF})  # as the last byte of a float32
+_NONE: dict[str, Any] = {}
+
+
+class AttemptCurves:
+    """`earlier` is where earlier attempts left the curves, as far as this process knows."""
+
+    def __init__(self, name: str, resumed: Mark, earlier: Curves, trouble: Trouble) -> None:
+        self.last: Curves = {}
+        self._name = name
+        self._resumed = resumed
+        self._earlier = earlier
+        self._trouble = trouble
+        self._baselines = BaselineFilter(resumed.curves if resumed.at else {}, trouble)
+        self._begun: dict[tuple[str, str], set[str]] = {}  # keys, by sub-run and sender
+        self._tails: dict[tuple[str, str], OrderedTail] = {}
+        self.shared: set[str] = set()  # the sub-runs whose points are put in order
+
+    def add(self, points: Points, sender: str) -> tuple[Update, dict[str, Any]]:
+        """Give the update, and where each of its curves now ends."""
+        sub_run, kind = points.sub_run, points.kind
+        update = Update(sub_run, kind, dict(points.by_key), {}, [])
+        if points.shared or sub_run in self.shared:
+            self.shared.add(sub_run)
+            for key in points.by_key:
+                self._enter(update, key, sender, shared=True, may_repeat=points.may_repeat)
+        elif not (begun := self._begun.setdefault((sub_run, sender), set())).issuperset(update.new):
+            for key in [key for key in update.new if key not in begun]:
+                self._enter(update, key, sender, shared=False)
+            begun.update(update.new)
+
+        shown = update.new | update.redraws if update.redraws else update.new
+        if kind == SCALAR:
+            cut = slice(-POINT.size, None)
+            last = {key: data[cut] for key, data in shown.items()}
+            self._warn_if_not_finite(sub_run, update.new)
+        else:
+            last = {key: items[-1].step for key, items in shown.items()}
+        self.last.setdefault(sub_run, {}).update(last)
+        return update, last
+
+    def forget(self) -> None:
+        """Keep only where shared curves end, so that a task that still logs hides nothing."""
+        self.last = steps_of({name: self.last.get(name, {}) for name in self.shared})
+        self._resumed, self._begun, self._tails = Mark(0, {}, {}), {}, {}
+        self._baselines = BaselineFilter(self.last, self._trouble)
+        self._baselines.undecided.clear()
+
+    def _enter(
+        self, update: Update, key: str, sender: str, *, shared: bool, may_repeat: bool = False
+    ) -> None:
+        """Work out one curve's part of the update."""
+        curve, new, redraw = (update.sub_run, key), update.new[key], None
+        if first_step(new) in RELATIVE:
+            new = self._placed(curve, new)
+        if curve in self._baselines.undecided:
+            new = self._baselines.screen(curve, new)
+        if new and shared:
+            new, redraw = self._in_order(curve, update.kind, new, sender, may_repeat)
+        if not new:
+            del update.new[key]
+            return
+        update.new[key] = new
+        if (before := self._last_of(curve, self._earlier)) is None:
+            update.firsts.append(key)
+        if redraw or (before is not None and first_step(new) <= step_of(before)):
+            update.redraws[key] = redraw or new
+
+    def _last_of(self, curve: tuple[str, str], otherwise: Curves) -> bytes | int | None:
+        sub_run, key = curve
+        last = self.last.get(sub_run, _NONE).get(key)
+        return otherwise.get(sub_run, _NONE).get(key) if last is None else last
+
+    def _placed(self, curve: tuple[str, str], points: Any) -> Any:
+        """Give relative steps their place after the curve's last."""
+        if (last := self._last_of(curve, self._resumed.curves)) is None:
+            last = self._resumed.count_from or -1
+        array = to_array(points).copy()
+        steps = array["step"][relative := is_relative(array["step"])]
+        array["step"][relative] = step_of(last) + (steps - RELATIVE.start).cumsum()
+        return from_array(array)
+
+    def _in_order(
+        self, curve: tuple[str, str], kind: str, points: Any, sender: str, may_repeat: bool
+    ) -> tuple[Any, Any]:
+        name, array = join(self._name, *curve), to_array(points)
+        if curve not in self._tails:
+            floor = self._baselines.marked_steps.get(curve)
+            self._tails[curve] = OrderedTail(name, kind, floor, self._trouble)
+        if (tail := self._tails[curve]).kind != kind:  # a task cannot know what others have logged
+            self._trouble.warn_once(
+                ("kind", name),
+                f"{name!r} was logged as {tail.kind} and now as {kind}, which is dropped: "
+                "TensorBoard would show neither. Give each kind its own key.",
+            )
+            self._trouble.lose(len(array), _OTHER_KIND)
+            return None, None
+        room = limits.LATE_BYTES // len(self._tails)
+        new, redraw = tail.add(array, sender, room, may_repeat=may_repeat)
+        return points if new is array else from_array(new), redraw is not None and from_array(
+            redraw
+        )
+
+    def _warn_if_not_finite(self, sub_run: str, by_key: dict[str, bytes]) -> None:
+        if not b"".join(by_key.values())[POINT.size - 1 :: POINT.size].translate(
+            None, _SURELY_FINITE
+        ):
+            return
+        for key, data in by_key.items():
+            array = np.frombuffer(data, POINTS)
+            for _, step, value in array[~np.isfinite(array["value"])][:1].tolist():
+                self._trouble.warn_of_first_few(
+                    "values that are not finite",
+                    (self._name, sub_run, key),
+                    f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
+                    "TensorBoard's own charts may not show that. Its Multistep tab does.",
+                )

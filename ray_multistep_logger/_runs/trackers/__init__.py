@@ -1,0 +1,1 @@
+"""Sends a run's points to a `Tracker`: thinned, in order, and again after a failure."""

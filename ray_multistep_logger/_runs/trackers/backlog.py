@@ -1,0 +1,164 @@
+"""The calls that wait to be made for one run of a tracker, and what follows when one fails.
+
+MLflow and W&B say whether an error will pass. For any other, evidence decides: a call is refused if
+it fails again right after another call has worked. A refused call is halved, by key and then by
+point, until only what the tracker will not take is left.
+"""
+
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._base import limits
+from ..._base.messages import POINTS, SCALAR
+from .tracker import Failure
+
+CONFIG = "config"
+_KEYED = np.dtype([*POINTS.descr, ("key", object)])
+
+
+class Call(NamedTuple):
+    kind: str
+    data: Any  # an array of `_KEYED` for scalars, or else an item or a config
+    key: str = ""  # of an item
+    refusal: type | None = None  # the error of the refused call that it was a part of
+
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(self.data["key"])) if self.kind == SCALAR else [self.key]
+
+    def points(self) -> int:
+        return len(self.data) if self.kind == SCALAR else int(self.kind != CONFIG)
+
+    def size(self) -> int:
+        data = b"" if self.kind == CONFIG else self.data.data
+        return limits.OVERHEAD + (self.data.nbytes if self.kind == SCALAR else len(data))
+
+
+class Backlog:
+    """`make` makes a call, `judge` says what an error means, and `drop` is told of a refusal."""
+
+    def __init__(
+        self,
+        make: Callable[[Call], None],
+        judge: Callable[[BaseException], Failure],
+        drop: Callable[[Call, BaseException], None],
+    ) -> None:
+        self.calls: deque[Call] = deque()
+        self._held: list[Call] = []  # of refused keys: in an outage they would fail as usual
+        self._make = make
+        self._judge = judge
+        self._drop = drop
+        self._refusals: Counter[str] = Counter()  # of each key, since it last had a point taken
+        self._refused_keys: dict[str, type] = {}  # those with too many, and their errors
+
+    def add_scalars(self, curves: list[tuple[str, NDArray[Any]]]) -> None:
+        """Each call gets its share of every key, and a key that is being refused gets its own."""
+        for curve in [curve for curve in curves if curve[0] in self._refused_keys]:
+            self._held += _to_calls([curve], self._refused_keys[curve[0]])
+        self.calls += _to_calls([curve for curve in curves if curve[0] not in self._refused_keys])
+
+    def send(self, failures: int, *, ending: bool) -> None:
+        """Raise what may pass, and keep the calls that are left. `failures` counts such raises."""
+        held_too = ending or bool(self.calls)
+        while self.calls or (held_too and self._held):
+            if not self.calls:
+                self.calls, self._held = deque(self._held), []
+            if error := self._try(self.calls[0]):
+                self._after(error, failures)
+            else:
+                self.calls.popleft()
+
+    def waiting(self) -> list[Call]:
+        return [*self.calls, *self._held]
+
+    def clear(self) -> int:
+        """Give up all points, and count them."""
+        points = sum(call.points() for call in self.waiting())
+        self._held = []
+        self.calls = deque([call for call in self.calls if call.kind == CONFIG][-1:])
+        return points
+
+    def _try(self, call: Call) -> BaseException | None:
+        try:
+            self._make(call)
+        except BaseException as error:  # anybody's tracker, which may even call `sys.exit`
+            return error
+        for key in call.keys() if self._refusals else ():
+            del self._refusals[key]
+            self._refused_keys.pop(key, None)
+        return None
+
+    def _after(self, error: BaseException, failures: int) -> None:
+        call, failure = self.calls[0], self._judge(error)
+        if failure is Failure.UNKNOWN and call.refusal is not type(error):
+            if not self._another_works(failures):
+                raise error
+            self.calls[0] = self.calls[0]._replace(refusal=type(error))
+            return
+        if failure not in (Failure.UNKNOWN, Failure.REFUSED):
+            raise error
+        call, [key, *others] = call._replace(refusal=type(error)), call.keys()
+        if others or (call.points() > 1 and key not in self._refused_keys):
+            self.calls.popleft()
+            self.calls.extendleft(reversed(_halves(call)))
+            return
+        is_sure = failure is Failure.REFUSED or key in self._refused_keys
+        if is_sure or all(self._try(call) for _ in range(limits.TRACKER_TRIES - 1)):
+            self._refusals[key] += 1
+            if self._refusals[key] >= limits.TRACKER_REFUSALS:
+                self._refused_keys[key] = type(error)
+            self._drop(call, error)
+        self.calls.popleft()
+
+    def _another_works(self, failures: int) -> bool:
+        """Try some keys' next points alone. Seldom, one out of turn: the next may be bad too."""
+        firsts = list(dict(reversed(list(self._places()))).values())
+        chosen = random.Random(failures).sample(firsts, min(len(firsts), limits.TRACKER_TRIES))
+        if failures % 8 == limits.TRACKER_TRIES:
+            chosen.append((len(self.calls) - 1, self.calls[-1].points() - 1))
+        for index, row in chosen:
+            call = self.calls[index]
+            if call.points() > 1:
+                if not self._try(call._replace(data=call.data[row : row + 1])):
+                    self.calls[index] = call._replace(data=np.delete(call.data, row))
+                    return True
+            elif index and call.kind != CONFIG and not self._try(call):
+                del self.calls[index]
+                return True
+        return False
+
+    def _places(self) -> Iterator[tuple[str, tuple[int, int]]]:
+        """Give keys in the order of their points, each with its call and its row in that."""
+        for index, call in enumerate(self.calls):
+            if call.kind != SCALAR:
+                yield from [(call.key, (index, 0))] * bool(index and call.kind != CONFIG)
+            else:
+                keys, rows = np.unique(call.data["key"], return_index=True)
+                yield from ((key, (index, row)) for key, row in zip(keys, rows, strict=True))
+
+
+def _to_calls(curves: list[tuple[str, NDArray[Any]]], refusal: type | None = None) -> list[Call]:
+    if not curves:
+        return []
+    counts = [len(points) for _, points in curves]
+    joined = np.frombuffer(b"".join(points.tobytes() for _, points in curves), POINTS)
+    rows = np.empty(len(joined), _KEYED)
+    rows[["time", "step", "value"]] = joined
+    rows["key"] = np.repeat(np.array([key for key, _ in curves], object), counts)
+    progress = np.concatenate([np.arange(count) / count for count in counts])
+    rows, most = rows[np.argsort(progress, kind="stable")], limits.TRACKER_BATCH
+    return [
+        Call(SCALAR, rows[at : at + most].copy(), "", refusal) for at in range(0, len(rows), most)
+    ]
+
+
+def _halves(call: Call) -> list[Call]:
+    keys, rows = call.keys(), call.data
+    first = np.isin(rows["key"], np.array(keys[: len(keys) // 2], object))
+    if len(keys) == 1:
+        first = np.arange(len(rows)) < len(rows) // 2
+    return [call._replace(data=rows[first]), call._replace(data=rows[~first])]

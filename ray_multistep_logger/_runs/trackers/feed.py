@@ -1,0 +1,156 @@
+"""One tracker's thread and bounded queue, so that it can slow and fail nothing else."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from typing import Any
+
+from ..._base import limits
+from ..._base.trouble import Trouble
+from .outage import Outage
+from .tracker import Tracker
+
+
+class QueuedRun(ABC):
+    """What a feed knows of each run that it serves."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.queue: deque[tuple[Any, int]] = deque()  # what waits for `work`, with its size
+        self.size = 0  # of what has left the queue, and has not been sent
+        self.work_at = 0.0
+        self.failures = 0  # in a row
+
+    @abstractmethod
+    def work(self) -> bool:
+        """Send what is due, and tell whether the run is closed. If this raises, nothing is lost."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Have the next `work` send everything and close the run."""
+
+    @abstractmethod
+    def measure(self) -> int:
+        """Work out `size` anew."""
+
+    @abstractmethod
+    def unsent(self) -> int:
+        """Count the points that the tracker lacks."""
+
+
+class Feed:
+    def __init__(self, tracker: Tracker, trouble: Trouble) -> None:
+        self.tracker = tracker
+        self.destination = tracker._destination()
+        self.size = 0
+        self._name = type(tracker).__name__
+        self._trouble = trouble
+        self._lock = threading.RLock()
+        self._wake = threading.Event()
+        self._runs: dict[QueuedRun, None] = {}  # those that are open, or have something to send
+        self._moved_at = 0.0
+        self._stop_at: float | None = None  # set when the end has come
+        self._missing: Counter[str] = Counter()  # by the name of their run
+        self._outage = Outage(self._name)
+        if changes := tracker._changes():
+            self.warn("restored", f"was saved with other settings: {'; '.join(changes)}.")
+        self._thread = threading.Thread(target=self._run, name="multistep-tracker", daemon=True)
+        self._thread.start()
+
+    def put(self, run: QueuedRun, what: Any, size: int) -> bool:
+        """Tell whether there was room."""
+        with self._lock:
+            if size and self.size + size > limits.TRACKER_BYTES:
+                self.warn("full", "cannot keep up. Newer points are left out until it has room.")
+                return False
+            self.size += size
+            run.queue.append((what, size))
+            self._runs[run] = None
+        if self.size > limits.TRACKER_BYTES // 4 and not run.failures:
+            run.work_at = 0.0
+        if not run.work_at:
+            self._wake.set()
+        return True
+
+    def moved(self) -> None:
+        """A call has worked."""
+        self._moved_at = time.monotonic()
+        self._outage.call_began()
+
+    def lose(self, run: QueuedRun, points: int) -> None:
+        with self._lock:
+            self._missing[run.name] += points
+
+    def refused(self, run: QueuedRun, what: str, error: BaseException) -> None:
+        if self._is_over():  # the last message has been given
+            return
+        self.moved()
+        self.warn(
+            f"refuses {what.partition(' ')[0]} {type(error)} {getattr(error, 'error_code', '')}",
+            f"refuses {what} {run.name!r}. What it refuses is left out and counted, and training "
+            f"goes on. {self.tracker._describe(error)}",
+        )
+
+    def try_later(self, run: QueuedRun, failures: int) -> bool:
+        """Give False, as `work` does for a run that stays open."""
+        pause = limits.RETRY_AFTER * 2 ** min(failures - 1, 30 if self._stop_at is None else 1)
+        run.work_at, run.failures = time.monotonic() + min(pause, limits.TRACKER_BACKOFF), failures
+        return False
+
+    def warn(self, topic: str, message: str) -> None:
+        self._trouble.warn_once((self, topic), f"{self._name} {message}")
+
+    def end(self) -> None:
+        self._moved_at = time.monotonic()
+        self._stop_at = time.monotonic() + limits.TRACKER_END
+        for run in list(self._runs):
+            run.end()
+            run.work_at = 0.0
+        self._wake.set()
+
+    def wait(self) -> None:
+        """After `end`, wait a bounded time, and count what is left."""
+        while self._thread.is_alive() and not self._is_over():
+            self._thread.join(limits.TICK)
+        self._outage.close()
+        if runs := list(self._runs):
+            self.warn("end", "was given up on at the end, and its runs are left open.")
+        for run in runs:
+            self.lose(run, run.unsent())
+        most = [f"{n:,} of {name!r}" for name, n in self._missing.most_common() if n]
+        more = f", and some of {len(most) - 10:,} more runs" * (len(most) > 10)
+        cause = f"did not reach {self._name} ({', '.join(most[:10])}{more})"
+        self._trouble.lose(self._missing.total(), f"{cause}, but are in the event files")
+
+    def _is_over(self) -> bool:
+        stalled_at = self._moved_at + limits.TRACKER_STALL
+        return self._stop_at is not None and time.monotonic() > min(self._stop_at, stalled_at)
+
+    def _run(self) -> None:
+        while not self._is_over() and (self._runs or self._stop_at is None):
+            due = min((run.work_at for run in list(self._runs)), default=time.monotonic() + 1)
+            self._wake.wait(max(0, due - time.monotonic()))
+            self._wake.clear()
+            for run in list(self._runs):
+                if run.work_at <= time.monotonic() and not self._is_over():
+                    self._work(run)
+
+    def _work(self, run: QueuedRun) -> None:
+        closed, cause = False, None
+        run.work_at = time.monotonic() + limits.TRACK_EVERY
+        self._outage.call_began()
+        try:
+            closed = run.work()
+        except BaseException as error:  # anybody's tracker, which may even call `sys.exit`
+            self.try_later(run, run.failures + 1)
+            cause = self.tracker._describe(error)
+        self._outage.calls_ended(run, cause)
+        with self._lock:
+            self.size -= run.size
+            run.size = run.measure()
+            self.size += run.size
+            if closed and not run.queue:
+                del self._runs[run]
+            if closed:
+                self._moved_at, run.work_at = time.monotonic(), 0.0

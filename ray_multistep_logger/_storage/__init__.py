@@ -1,1 +1,0 @@
-"""Bytes to disks and object stores, whatever they mean."""

@@ -1,0 +1,1 @@
+"""What a person looks at: charts, the command and the TensorBoard tab."""

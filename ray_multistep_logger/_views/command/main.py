@@ -1,0 +1,121 @@
+"""The command's arguments, and its way of ending. Each job imports what it needs as it runs."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ..._base.trouble import LOGGER
+from ..._version import __version__
+from .text import printable
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--keys` takes all words up to the next option, which click cannot do by itself."""
+        spread, is_key = [], False
+        for before, word in zip(["", *args], args, strict=False):
+            is_key = before == "--keys" or (is_key and not word.startswith("-"))
+            spread += ["--keys", word] if is_key and before != "--keys" else [word]
+        return super().parse_args(ctx, spread)
+
+
+_paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+_keys = click.option(
+    "--keys",
+    multiple=True,
+    metavar="KEY...",
+    callback=lambda context, option, keys: list(keys) or None,
+    help="Only these keys. In quotes, * matches any text.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
+@click.version_option(__version__)
+@click.pass_context
+def multistep(context: click.Context) -> None:
+    """Look at stored runs. Each PATH is a folder or a URI that has event files below it."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@multistep.command(cls=_Command)
+@_paths
+@_keys
+@click.option("--min", "lowest", metavar="KEY", help="Rank by this key's last value, lowest first.")
+@click.option("--max", "highest", metavar="KEY", help="The same, highest first.")
+@click.option("--watch", is_flag=True, help="Follow running trials until Ctrl-C.")
+@click.option("--json", "as_json", is_flag=True, help="Print every run as JSON.")
+def show(paths: Any, keys: Any, lowest: Any, highest: Any, watch: bool, as_json: bool) -> None:
+    """Print a table of runs, their alerts, and curves."""
+    if lowest is not None and highest is not None:
+        raise click.UsageError("give --min or --max, and not both")
+    if watch and as_json:
+        raise click.UsageError("give --watch or --json, and not both")
+    from .show import Question, show
+
+    question = Question(keys, highest if lowest is None else lowest, highest is not None)
+    show(paths, question, watch=watch, as_json=as_json)
+
+
+@multistep.command(cls=_Command)
+@_paths
+@_keys
+@click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .pdf, .svg or .html.")
+def plot(paths: Any, keys: Any, output: str) -> None:
+    """Draw curves into a file."""
+    from .files import plot
+
+    plot(paths, keys, output)
+
+
+@multistep.command(cls=_Command)
+@_paths
+@_keys
+@click.option("--to", required=True, help="mlflow, wandb, FILE.csv or FILE.parquet.")
+@click.pass_obj
+def export(make_tracker: Any, paths: Any, keys: Any, to: str) -> None:
+    """Send runs to a tracker, or write every point to a table.
+
+    MLflow and W&B take their settings from their own environment variables.
+    """
+    from .files import to_table, to_tracker
+
+    if (name := to.lower()) in ("mlflow", "wandb"):
+        to_tracker(paths, keys, make_tracker(name), name)
+    else:
+        to_table(paths, keys, to)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage().removeprefix("ray_multistep_logger: "))
+
+
+def _say(message: str) -> None:
+    print(f"multistep: {printable(message)}", file=sys.stderr)
+
+
+def run(make_tracker: Callable[[str], Any]) -> None:
+    """`make_tracker` takes "mlflow" or "wandb"."""
+    LOGGER.addHandler(_Warnings())
+    LOGGER.propagate = False
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        multistep.main(prog_name="multistep", standalone_mode=False, obj=make_tracker)
+        sys.stdout.flush()
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes again
+        sys.exit(1)
+    except click.ClickException as error:
+        _say(error.format_message())
+        sys.exit(error.exit_code)
+    except Exception as error:  # a store or a tracker may raise anything
+        is_plain = isinstance(error, (ValueError, OSError, ImportError))
+        _say(str(error) if is_plain else f"{type(error).__name__}: {error}")
+        sys.exit(1)
