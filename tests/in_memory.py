@@ -15,11 +15,11 @@ from ray import tune
 
 from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._base import limits as _limits
-from ray_multistep_logger._base import ray_compat as _ray_compat
 from ray_multistep_logger._delivery import transport
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
 from ray_multistep_logger._hosts.train.controller import Controller, Options
 from ray_multistep_logger._hosts.train.worker import Worker
+from ray_multistep_logger._hosts.tune import ray_api, ray_controller
 from ray_multistep_logger._hosts.tune import trial as in_worker
 from ray_multistep_logger._recording import router
 from tuning import make_trials
@@ -69,8 +69,8 @@ class Network:
         monkeypatch.setattr(_limits, "NAME_PATIENCE", 0)
         monkeypatch.setattr(router, "_run", router.OUTSIDE)
         monkeypatch.setattr(in_worker, "_worker", None)
-        monkeypatch.setattr(_ray_compat, "own_actor_id", lambda: self.actor_id)
-        monkeypatch.setattr(_ray_compat, "TuneController", lambda: self.tune)
+        monkeypatch.setattr(ray_api, "own_actor_id", lambda: self.actor_id)
+        monkeypatch.setattr(ray_controller, "TuneController", lambda: self.tune)
         monkeypatch.setenv("RAY_CHDIR_TO_TRIAL_DIR", "0")
 
     def is_running(self):
@@ -148,7 +148,7 @@ class Tune:
         self.network.actor_id = actor_id.hex
         router.set_run(router.OUTSIDE)
         self.actor = object.__new__(type(kind.__name__, (kind,), {}))
-        with mock.patch.object(_ray_compat, "live_trainable", lambda: self.actor):  # for `setup()`
+        with mock.patch.object(ray_api, "live_trainable", lambda: self.actor):  # for `setup()`
             self.actor.__init__(trial.config, storage=copy.copy(trial.storage))
         self.poll()
         call = SimpleNamespace(remote=lambda function, *args: [function(self.actor, *copied(args))])
@@ -214,7 +214,7 @@ class Tune:
 
 
 class RaysController:
-    """Plays `_ray_compat.TuneController`. `endings` has what rules have done to attempts."""
+    """Plays `ray_controller.TuneController`. `endings` has what rules have done to attempts."""
 
     def __init__(self, tune):
         self.tune, self.endings, self.keeps_waiting = tune, [], False

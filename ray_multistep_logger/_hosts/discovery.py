@@ -1,11 +1,12 @@
-"""The callbacks tell a process of its run, unless they were forgotten or `setup()` is running."""
+"""Finds this process's trial or rank when no callback has attached it."""
 
 import multiprocessing
 import sys
 
-from .._base import ray_compat
 from .._recording import router
 from .._recording.recorder import Recorder
+from .train.ray_api import is_local_mode, own_rank
+from .tune.ray_api import live_trainable, session
 
 _NO_TRAIN_CALLBACK = (
     "this Train worker logs points, but its run has no MultiStepTrainCallback, so nothing is "
@@ -24,13 +25,13 @@ _TRAIN_LOCAL = (
 def find_run() -> None:
     if "ray" not in sys.modules or multiprocessing.parent_process():
         return  # a forked child sees its parent's Trainable
-    if trainable := ray_compat.live_trainable():
+    if trainable := live_trainable():
         from .tune.trial import discover
 
         discover(trainable)
-    elif ray_compat.train_rank() is not None:
+    elif own_rank() is not None:
         router.set_run(Recorder(None, reason=_NO_TRAIN_CALLBACK))
-    elif ray_compat.is_train_v1_worker():
+    elif getattr(session(), "world_rank", None) is not None:
         router.set_run(Recorder(None, reason=_TRAIN_V1))
-    elif ray_compat.is_train_local_mode():  # which runs in the user's own process
+    elif is_local_mode():  # which runs in the user's own process
         router.OUTSIDE.reason = _TRAIN_LOCAL

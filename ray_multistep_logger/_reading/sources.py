@@ -2,13 +2,20 @@
 
 import os
 import posixpath
+import sys
 from typing import Any, NamedTuple
 
-from .._base import ray_compat
 from .._base.checks import describe
+from .._base.ray_names import Feature
 from .._files.location import Location, absolute
 from .._files.tree import list_tree
 from .._runs.pointer import follow_pointer
+
+TRIALS = Feature(
+    "reading a ResultGrid or an ExperimentAnalysis, though its folder can be read",
+    "ray.tune:ResultGrid.__init__ uses _experiment_analysis",
+    "ray.tune.experiment.trial:Trial.init_local_path uses relative_logdir",
+)
 
 
 class Source(NamedTuple):
@@ -46,17 +53,19 @@ def _sources(path: Any) -> list[Source]:
             raise FileNotFoundError(f"no such file or folder: {os.fspath(path)}")
         log_dir = None if root.is_file() else follow_pointer(root)
         return [Source("", log_dir if log_dir and not list_tree(root).files else root, root)]
-    if (trials := ray_compat.trials_of(path)) is not None:
-        if not (started := {ray_compat.folder_of(t): t for t in trials if ray_compat.folder_of(t)}):
+    if hasattr(path, "experiment_path"):  # a `ResultGrid` or an `ExperimentAnalysis`
+        TRIALS.require()
+        trials = getattr(path, "_experiment_analysis", path).trials  # also those with no result
+        if not (started := {t.relative_logdir: t for t in trials if t.relative_logdir}):
             return []
-        paths = ray_compat.paths_of_trial(next(iter(started.values())))
-        root = _events(home := Location.on(paths.filesystem, paths.experiment))
+        storage = next(iter(started.values())).storage
+        root = _events(home := Location.on(storage.storage_filesystem, storage.experiment_fs_path))
         return [
             Source(t.trial_id, root.child(f), home.child(f), t.config) for f, t in started.items()
         ]
     if hasattr(path, "filesystem") and hasattr(path, "metrics"):
         home = Location.on(path.filesystem, path.path)
-        if ray_compat.is_train_result(path):
+        if isinstance(path, getattr(sys.modules.get("ray.train.v2.api.result"), "Result", ())):
             return [Source("", follow_pointer(home) or home.child("tensorboard"), home)]
         root = _events(home.parent()).child(home.name())
         return [Source((path.metrics or {}).get("trial_id") or "", root, home, path.config)]

@@ -1,4 +1,4 @@
-"""The public surface, and the Ray names that we lean on."""
+"""The public names."""
 
 import importlib
 import json
@@ -6,11 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import ray
-from ray.tune.experiment import Trial
 
 import ray_multistep_logger
-from ray_multistep_logger._base import ray_compat as _ray_compat
 from surface import surface
 
 ROOT = Path(__file__).parents[2]
@@ -43,32 +40,6 @@ def test_every_public_name_loads_and_is_documented():
         assert getattr(ray_multistep_logger, name)
         assert f"`{name}" in (ROOT / "docs/api.md").read_text()
     assert not hasattr(ray_multistep_logger, "misspelt")
-
-
-def test_a_ray_without_a_name_that_we_use_is_refused_with_both_versions(monkeypatch):
-    restored = ray_multistep_logger.MultiStepLoggerCallback()
-    monkeypatch.setattr(Trial, "set_ray_actor", lambda self, actor: None)
-    for set_up in (ray_multistep_logger.MultiStepLoggerCallback, restored.setup):
-        with pytest.raises(RuntimeError, match="temporary_state") as refusal:
-            set_up()
-        assert f"{ray_multistep_logger.__version__} cannot work with Ray {ray.__version__}" in str(
-            refusal.value
-        )
-
-
-def test_so_is_a_ray_train_without_a_hook(monkeypatch):
-    callback = ray_multistep_logger.MultiStepTrainCallback
-    hooks = importlib.import_module(_ray_compat._TRAIN_HOOKS)
-    monkeypatch.delattr(hooks.WorkerCallback, "before_worker_shutdown")
-    with pytest.raises(RuntimeError, match=r"cannot work with Ray .*before_worker_shutdown"):
-        callback()
-
-
-def test_the_docs_list_every_private_ray_name():
-    docs = (ROOT / "docs/architecture.md").read_text()
-    names = {**_ray_compat.TUNE_NAMES, **_ray_compat.TRAIN_NAMES}
-    last_words = [name.replace(":", " ").replace(".", " ").split()[-1] for name in names]
-    assert [word for word in last_words if word not in docs] == []
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ..._base import checks, limits, ray_compat
+from ..._base import checks, limits
 from ..._base.trouble import warn_once
-from ..._files.location import Location, absolute
+from ..._files.location import absolute
 from ..._recording import router
 from ..._recording.system.sampler import check_system_metrics
-from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts
+from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts, check_features
 from ..._runs.pointer import remember
 from ..._runs.trackers.tracker import Tracker, check_trackers
+from ..tune.ray_api import live_trainable, paths_of_trainable
+from . import ray_api
 from .controller import Controller, EnclosingTrial, Options
 from .reduce import OPERATIONS
 from .worker import RankSetup, Worker
@@ -23,7 +25,7 @@ _latest_group: tuple[Any, RankSetup] | None = None  # Ray's context of it, and o
 _worker: Worker | None = None
 
 
-class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignore[misc]
+class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
     """Writes what every rank logs, and the numbers that it reports, for TensorBoard.
 
     Pass it in `ray.train.RunConfig(callbacks=[...])`. Needs Ray Train v2.
@@ -63,7 +65,6 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
         on_alert: OnAlert | None = None,
         system_metrics: bool | float = False,
     ) -> None:
-        ray_compat.require(ray_compat.TRAIN_NAMES)
         if ranks not in ("all", "rank0"):
             raise ValueError(f'ranks must be "all" or "rank0", got {ranks!r}')
         if not isinstance(reduce, Mapping | None):
@@ -84,6 +85,7 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
             on_alert=on_alert,
             system_every=check_system_metrics(system_metrics),
         )._asdict()
+        self._check_ray()
 
     def __getstate__(self) -> dict[str, Any]:
         # Ray pickles us to the controller from the process that calls `fit()`, which is the one
@@ -96,7 +98,7 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
         trackers = self._settings().trackers
         if _controller:  # on the way to workers, which may lack the trackers' libraries
             state["_options"] = self._options | {"trackers": (), "on_alert": None}
-        elif trackers and ray_compat.is_starting_train_controller():
+        elif trackers and ray_api.is_starting_controller():
             prefixes = tuple(prefix for tracker in trackers for prefix in tracker.environment)
             environment = {k: v for k, v in os.environ.items() if k.startswith(prefixes)}
             state["_secrets"] = environment, [dict(vars(tracker)) for tracker in trackers]
@@ -120,12 +122,18 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
     def _settings(self) -> Options:
         return Options(**self._options)
 
+    def _check_ray(self, warn_of: Any = ray_api.OPTIONAL) -> None:
+        check_features(ray_api.CORE, warn_of, ray_api, self._settings().alerts)
+        if self._settings().trackers:
+            ray_api.TRACKERS.require()
+
     # On the controller.
 
     def after_controller_start(self, train_run_context: Any) -> None:
         global _controller
         if _controller is None:
-            ray = ray_compat.TrainController()
+            self._check_ray(warn_of=())  # a saved Trainer may meet another Ray
+            ray = ray_api.TrainController()
             ray.put_first(MultiStepTrainCallback)
             _controller = Controller(self._settings(), train_run_context, self._trial, ray)
         elif _controller.options != self._settings():
@@ -153,7 +161,7 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
             _controller.guard.after_poll(worker_group_status, _flush_rank)
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
-        if ray_compat.is_aborted(current_state):  # Ctrl-C: no other hook follows
+        if ray_api.is_aborted(current_state):  # Ctrl-C: no other hook follows
             _close("interrupted")
 
     def after_controller_finish(self, result: Any) -> None:
@@ -164,8 +172,8 @@ class MultiStepTrainCallback(*ray_compat.train_callback_bases()):  # type: ignor
     def after_init_train_context(self) -> None:
         global _worker
         if self._rank_setup and _worker is None:
-            _worker = Worker(self._rank_setup, ray_compat.train_rank() or 0)
-            ray_compat.watch_reports(_worker.before_report, _worker.after_meeting)
+            _worker = Worker(self._rank_setup, ray_api.own_rank() or 0)
+            ray_api.watch_reports(_worker.before_report, _worker.after_meeting)
 
     def before_worker_shutdown(self) -> None:
         if _worker:
@@ -185,8 +193,8 @@ def _close(status: str) -> None:
 
 
 def _enclosing_trial() -> EnclosingTrial | None:
-    if (trainable := ray_compat.live_trainable()) is None:
+    if (trainable := live_trainable()) is None:
         return None
-    paths = ray_compat.paths_of_trainable(trainable)
-    folder = Location.on(paths.filesystem, paths.experiment).child(paths.trial_folder)
+    paths = paths_of_trainable(trainable)
+    folder = paths.experiment.child(paths.trial_folder)
     return EnclosingTrial(router.scope().recorder.address(), paths.trial_folder, folder)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..._base import hparams, limits, ray_compat
+from ..._base import hparams, limits
 from ..._base.messages import (
     ROW,
     SCALAR,
@@ -29,7 +29,7 @@ from ..._runs.mark_files import MarkFiles
 from ..._runs.outputs import Outputs
 from ..._runs.run import without_row
 from ..._runs.trackers.tracker import RunInfo, Tracker
-from . import reports
+from . import ray_api, reports
 from .guard import Guard
 from .ranks import RANK_COUNT, RANK_PREFIX, FirstRankOnly, rank_folder, with_new_ranks
 from .reduce import Reducer
@@ -64,7 +64,7 @@ class EnclosingTrial(NamedTuple):
 
 
 class Controller:
-    """`ray` is Ray's own controller, as `ray_compat.TrainController` shows it."""
+    """`ray` is Ray's own controller, as `ray_api.TrainController` shows it."""
 
     def __init__(
         self, options: Options, run_context: Any, trial: EnclosingTrial | None, ray: Any
@@ -72,7 +72,7 @@ class Controller:
         self.options = options
         self._ray = ray
         self._trouble = Trouble()
-        self._folder = Location.on(*ray_compat.train_folder(run_context))
+        self._folder = ray_api.folder_of(run_context)
         events, self._trial = self._choose(trial)
         self._outputs = Outputs(
             events,
@@ -146,7 +146,7 @@ class Controller:
             points = reports.report_points(reported, self._reports)
             updates = self._journal.write(under(rank_folder(rank), [points]), _REPORTS)
             self._combine(rank, updates, _REPORTS)
-        if ray_compat.has_validation(report):
+        if ray_api.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))
         if report.checkpoint:
             self._keep_mark(posixpath.basename(report.checkpoint.path))

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from ray.tune.logger import TBXLoggerCallback
 
-from ..._base import checks, limits, ray_compat, summaries
+from ..._base import checks, limits, summaries
 from ..._base.trouble import warn_once
 from ..._files.location import absolute
 from ..._recording.system.sampler import check_system_metrics
-from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts
+from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts, check_features
 from ..._runs.trackers.tracker import Tracker, check_trackers
+from . import ray_api, ray_controller
 from .experiment import LIVE_COPIES, Experiment
 from .options import Options
 
@@ -75,7 +76,6 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         system_metrics: bool | float = False,
     ) -> None:
         # The base class only keeps Ray from adding its own logger. None of it is used.
-        ray_compat.require(ray_compat.TUNE_NAMES)
         if not isinstance(result_prefix, str):
             raise TypeError(f"result_prefix must be a str, got {checks.describe(result_prefix)}")
         if not isinstance(result_step_key, str | None):
@@ -95,12 +95,13 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
             on_alert=on_alert,
             system_every=check_system_metrics(system_metrics),
         )._asdict()
+        self._check_ray()
 
     def setup(self, *args: Any, **info: Any) -> None:
-        ray_compat.require(ray_compat.TUNE_NAMES)  # a restored Tuner may meet another Ray
+        self._check_ray()  # a restored Tuner may meet another Ray
         summaries.builders()  # slow to import, so not in the middle of the run
         # A restore on the same cluster syncs the old staging folder before any trial's hook.
-        ray_compat.leave_out_of_sync(LIVE_COPIES)
+        ray_api.leave_out_of_sync(LIVE_COPIES)
         _this_thread.close()  # a second Ctrl-C ends a run with no hook
 
     def log_trial_start(self, trial: Any) -> None:
@@ -131,6 +132,9 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
 
     def _settings(self) -> Options:
         return Options(**self._options)
+
+    def _check_ray(self) -> None:
+        check_features(ray_api.CORE, ray_api.OPTIONAL, ray_controller, self._settings().alerts)
 
     def _experiment(self, trial: Any) -> Experiment:
         if _this_thread.experiment is None:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..._base import hparams, ray_compat
+from ..._base import hparams
 from ..._base.trouble import Trouble
+from . import ray_api
 
 
 class Config:
@@ -29,7 +30,7 @@ class Config:
         )
         # Those that it only may change count too, or a lineage's schedule would lack its start.
         names = self._changed.union(
-            hparams.to_row(hparams.settings_or_warn(ray_compat.mutations(), self._trouble, []))
+            hparams.to_row(hparams.settings_or_warn(ray_api.mutations(), self._trouble, []))
         )
         self.changing = {
             name: float(value)
@@ -39,7 +40,7 @@ class Config:
 
     def row(self) -> dict[str, hparams.Value]:
         # Values are read from the config: `evaluated_params` has placeholders for objects.
-        chosen = {*map(str, self._trial.evaluated_params), *ray_compat.sampled_paths(self._trial)}
+        chosen = {*map(str, self._trial.evaluated_params), *ray_api.sampled_paths(self._trial)}
 
         def is_shown(name: str) -> bool:
             related = (f"{name}/".startswith(f"{p}/") or p.startswith(f"{name}/") for p in chosen)

@@ -6,17 +6,17 @@ from collections import OrderedDict, deque
 from functools import partial
 from typing import Any
 
-from ..._base import limits, ray_compat
+from ..._base import limits
 from ..._base.messages import Points
 from ..._base.trouble import Trouble, warn
 from ..._delivery.batch import Packed
 from ..._delivery.mailbox import Address
 from ..._delivery.receiver import Receiver, Write
 from ..._files.folder import SUFFIX
-from ..._files.location import PROBE, Location, open_log_dir
+from ..._files.location import PROBE, open_log_dir
 from ..._runs.alerts.monitor import Monitor
 from ..._runs.outputs import Outputs
-from . import carrier
+from . import carrier, ray_api
 from .guard import Guard
 from .joining import TrialJoiner
 from .options import Options
@@ -40,7 +40,7 @@ class Experiment:
         # A trial waits while Tune handles its result, so that is written once its next step runs.
         self._unwritten: deque[tuple[TrialRun, list[Packed], list[Points]]] = deque()
         self._receiver = Receiver(
-            ray_compat.paths_of_trial(first_trial).experiment, self._find, self._trouble
+            ray_api.paths_of_trial(first_trial).experiment.path, self._find, self._trouble
         )
         self._joiner = TrialJoiner(self._receiver)
         self._all_trials: list[Any] = []
@@ -56,7 +56,7 @@ class Experiment:
             self._guard = Guard(
                 self._monitor, self._receiver, self._runs, self._run, self._catch_up
             )
-        given = {kind.__name__ for c in ray_compat.tune_callbacks() for kind in type(c).__mro__}
+        given = {kind.__name__ for c in ray_api.callbacks() for kind in type(c).__mro__}
         for tracker in options.trackers:
             if tracker.replaces in given:
                 warn(
@@ -70,9 +70,9 @@ class Experiment:
             return
         run.started_in, run.is_starting = self._turn, True
         self._catch_up()  # the last attempt's end, and this one's `setup()`
-        folder = ray_compat.folder_of(trial)
+        folder = ray_api.folder_of(trial)
         self._receiver.settle(folder)
-        if (saved := ray_compat.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
+        if (saved := ray_api.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
             self._runs[saved.trial_folder].hand_on(saved.name)
         resume, interval = run.start(), self._options.live_interval
         before = self._by_actor.get(run.actor, run)
@@ -143,8 +143,8 @@ class Experiment:
         self._outputs.close()
 
     def _open(self, trial: Any) -> Outputs:
-        paths = ray_compat.paths_of_trial(trial)
-        root = Location.on(paths.filesystem, paths.experiment)
+        paths = ray_api.paths_of_trial(trial)
+        root = paths.experiment
         options = self._options
         open_outputs = partial(
             Outputs,
@@ -156,13 +156,13 @@ class Experiment:
         if log_dir := open_log_dir(self._options.log_dir, self._trouble):
             outputs = open_outputs(log_dir, self._trouble)
         else:
-            live_copy = Location(ray_compat.staging_folder(trial))
+            live_copy = ray_api.staging_folder(trial)
             outputs = open_outputs(root, self._trouble, live_copy=live_copy)
         outputs.point_to(self._options.log_dir if log_dir else None)
         return outputs
 
     def _run(self, trial: Any) -> TrialRun:
-        if (folder := ray_compat.folder_of(trial)) not in self._runs:
+        if (folder := ray_api.folder_of(trial)) not in self._runs:
             self._runs[folder] = TrialRun(trial, self._outputs, self._options, self._trouble)
         return self._runs[folder]
 
@@ -170,7 +170,7 @@ class Experiment:
         run = self._runs.get(folder)
         if run is None:
             # Still in `setup()`, so among the newest. Or another run's, with the same storage path.
-            found = (t for t in reversed(self._all_trials) if ray_compat.folder_of(t) == folder)
+            found = (t for t in reversed(self._all_trials) if ray_api.folder_of(t) == folder)
             run = next(map(self._run, found), None)
         return run.receive if run else None
 
@@ -192,4 +192,4 @@ class Experiment:
         run.unconfirmed += limits.OVERHEAD + len(packed[-1])
         if (origin := self._receiver.receive(packed)) and run.unconfirmed >= limits.RECEIPT_BYTES:
             run.unconfirmed, position = 0, self._receiver.positions[origin.sender]
-            ray_compat.call_in_actor(run.trial, confirm, origin.sender, position)
+            ray_api.call_in_actor(run.trial, confirm, origin.sender, position)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..._base import limits, ray_compat
+from ..._base import limits
 from ..._delivery.receiver import Receiver
 from ..._runs.alerts.monitor import Monitor
 from ..._runs.alerts.watch import Ending
+from . import ray_controller
 from .trial_run import TrialRun
 
 
@@ -30,7 +31,7 @@ class Guard:
         self._catch_up = catch_up
         self._tick_at = 0.0
         self._starting: dict[Any, float] = {}  # seconds so far, by the actor that is in `setup()`
-        self._tune = ray_compat.TuneController()
+        self._tune = ray_controller.TuneController()
         if monitor.acts:
             self._tune.intercept(self._before_decision, self._before_failure)
 
@@ -80,4 +81,4 @@ class Guard:
         """It may be failing by itself, and the rules still say whether and how it is retried."""
         self._catch_up()
         run = self._run_of(trial)
-        return run.watch.conclude(ray_compat.has_retries(trial), run.rewind)
+        return run.watch.conclude(ray_controller.has_retries(trial), run.rewind)

@@ -4,12 +4,12 @@ import importlib
 from collections import deque
 from typing import Any
 
-from ..._base import ray_compat
 from ..._base.messages import Resume
 from ..._delivery import transport
 from ..._delivery.mailbox import Address
 from ..._delivery.receiver import Receiver
 from ..._version import __version__
+from . import ray_api
 
 
 class TrialJoiner:
@@ -31,7 +31,7 @@ class TrialJoiner:
             return str(ours.__version__)
 
         plain = tuple(address), resume and tuple(resume)
-        if (ticket := ray_compat.call_in_actor(trial, join, __version__, *plain)) is not None:
+        if (ticket := ray_api.call_in_actor(trial, join, __version__, *plain)) is not None:
             self._answers.append(ticket)
 
     def poll(self) -> None:

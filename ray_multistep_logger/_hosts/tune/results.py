@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base import checks, limits, ray_compat, summaries
+from ..._base import checks, limits, summaries
 from ..._base.folders import join
 from ..._base.messages import SCALAR, Item, Points, pack_point
 from ..._base.nested import leaves
@@ -40,7 +40,7 @@ class Results:
             return []
         found += [(("config", name), value) for name, value in config.items()]
         # RLlib reports NaN for each metric that had no value in the iteration.
-        now, nan_is_no_value = time.time(), ray_compat.is_rllib_result(result)
+        now, nan_is_no_value = time.time(), _is_rllibs(result)
         scalars: dict[str, bytes] = {}
         others: list[Points] = []
         for path, value in found:
@@ -123,6 +123,10 @@ class Results:
                     ("result", name), f"cannot show {name!r} in TensorBoard: {error}"
                 )
         return []
+
+
+def _is_rllibs(result: dict[str, Any]) -> bool:
+    return "timers" in result and ("env_runners" in result or "learners" in result)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..._base import limits, ray_compat
+from ..._base import limits
 from ..._base.messages import Resume
 from ..._delivery import transport
 from ..._delivery.mailbox import Address, mailbox_name
@@ -20,7 +20,7 @@ from ..._delivery.sender import Sender
 from ..._recording import router
 from ..._recording.recorder import Recorder
 from ..._recording.windows import Rules
-from . import carrier
+from . import carrier, ray_api
 
 _WRAPPED = ("step", "log_result", "save_checkpoint", "load_checkpoint", "reset_config", "cleanup")
 _NO_CALLBACK = Recorder(
@@ -38,7 +38,7 @@ def discover(trainable: Any) -> None:
     """Called when a trial logs before it has joined its run."""
     with _joining:
         if _worker is None:
-            _worker_for(trainable).prepare(ray_compat.is_in_setup(trainable))
+            _worker_for(trainable).prepare(ray_api.is_in_setup(trainable))
 
 
 def join(trainable: Any, address: tuple[Any, ...], resume: tuple[Any, ...] | None) -> None:
@@ -74,7 +74,7 @@ def _dispatch(trainable: Any, name: str, method: Any, /, *args: Any, **kwargs: A
 class _TrialWorker:
     def __init__(self, trainable: Any) -> None:
         self._trainable = trainable
-        self._is_function = ray_compat.is_function(trainable)
+        self._is_function = ray_api.is_function(trainable)
         self.sender: Sender | None = None  # None between trials, and with no callback
         self._from_setup: Rules | None = None  # for the later trials of a reused actor
         self._busy = False
@@ -86,7 +86,7 @@ class _TrialWorker:
 
     def call(self, trainable: Any, name: str, original: Any, args: Any, kwargs: Any) -> Any:
         """Act on Tune's calls only. A trial may call its own `cleanup`, or `step` to warm up."""
-        if self._busy or trainable is not self._trainable or ray_compat.is_in_setup(trainable):
+        if self._busy or trainable is not self._trainable or ray_api.is_in_setup(trainable):
             return original(*args, **kwargs)
         self._busy = True
         try:
@@ -96,12 +96,12 @@ class _TrialWorker:
 
     def prepare(self, in_setup: bool = True) -> None:
         """Take what is logged before Tune starts the trial."""
-        paths = ray_compat.paths_of_trainable(self._trainable)
-        mailbox = mailbox_name(paths.experiment)
+        paths = ray_api.paths_of_trainable(self._trainable)
+        mailbox = mailbox_name(paths.experiment.path)
         # A class that Tune sets up and never starts may log in `cleanup`.
         if in_setup or (not self._is_function and transport.current.exists(mailbox)):
             # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
-            actor, rules = ray_compat.own_actor_id(), Rules(self._from_setup)
+            actor, rules = ray_api.own_actor_id(), Rules(self._from_setup)
             address = Address(mailbox, paths.trial_folder, actor, limits.LIVE_INTERVAL)
             self._use(Sender(address, in_setup=True, rules=rules, eager=limits.EAGER_IN_SETUP))
         else:
@@ -146,7 +146,7 @@ class _TrialWorker:
         is_over = True
         try:
             result = original()
-            is_over = ray_compat.has_returned(result)
+            is_over = ray_api.has_returned(result)
             return result
         finally:
             if self.sender and is_over:  # ahead of Tune's verdict, and of the next attempt
@@ -155,7 +155,7 @@ class _TrialWorker:
     def _log_result(self, original: Callable[[Any], None], result: dict[str, Any]) -> None:
         original(result)
         self._check_started()
-        checkpoint = ray_compat.reported_checkpoint(self._trainable)
+        checkpoint = ray_api.reported_checkpoint(self._trainable)
         if self.sender and (batches := self.sender.ride(checkpoint)):
             carrier.load(result, batches)
 
@@ -163,7 +163,7 @@ class _TrialWorker:
         carrier.empty_all()
         saved = original(*args, **kwargs)
         if self.sender and not self._is_function:  # a function's came with its result
-            self.sender.reach(ray_compat.next_checkpoint(self._trainable))
+            self.sender.reach(ray_api.next_checkpoint(self._trainable))
         return saved
 
     def _load_checkpoint(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -180,7 +180,7 @@ class _TrialWorker:
         return self._is_function or original(new_config)
 
     def _cleanup(self, original: Callable[[], None]) -> None:
-        thread = ray_compat.function_thread() if self._is_function else None
+        thread = ray_api.function_thread() if self._is_function else None
         deadline = time.monotonic() + limits.TUNE_SHUTDOWN
         try:
             original()

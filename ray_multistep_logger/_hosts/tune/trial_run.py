@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from ..._base import hparams, ray_compat, summaries
+from ..._base import hparams, summaries
 from ..._base.folders import join
 from ..._base.messages import ROW, Item, Message, Points, Reservation, Resume, StoreNow, Update
 from ..._base.trouble import Trouble
@@ -13,7 +13,7 @@ from ..._runs.journal.marks import Mark
 from ..._runs.outputs import Outputs
 from ..._runs.run import without_row
 from ..._runs.trackers.tracker import RunInfo, id_of_trial
-from . import configs
+from . import configs, ray_api, ray_controller
 from .options import Options
 from .results import Results
 
@@ -30,7 +30,7 @@ class TrialRun:
         self.unconfirmed = 0  # bytes in results, since the last receipt that went to the actor
         self._outputs = outputs
         self._options = options
-        paths = ray_compat.paths_of_trial(trial)
+        paths = ray_api.paths_of_trial(trial)
         experiment, self._folder = paths.experiment_name, paths.trial_folder
         info = RunInfo(
             id_of_trial(experiment, trial.trial_id), str(trial), experiment, trial.trial_id
@@ -50,10 +50,10 @@ class TrialRun:
         self._waiting: list[tuple[Origin, list[Message]]] = []  # from tasks of a `setup()`
 
     def start(self) -> Resume | None:
-        saved = ray_compat.latest_checkpoint(self.trial)
+        saved = ray_api.latest_checkpoint(self.trial)
         mark = self._begin(saved) if saved or not self.begun_in_setup else None
         self.starts, self.is_starting = self.starts + 1, False
-        self.actor, self._resumed = ray_compat.actor_id_of(self.trial), saved is not None
+        self.actor, self._resumed = ray_api.actor_id_of(self.trial), saved is not None
         self._checkpoint, self.begun_in_setup = "", False
         self.watch.restart_clock([_WORKER])
         self._run.set_status("running")
@@ -77,7 +77,7 @@ class TrialRun:
     def write_waiting(self) -> None:
         """A trial that Tune has never started has no actor to tell its tasks from others by."""
         for origin, messages in self._waiting:
-            is_ours = not (self.actor or ray_compat.latest_checkpoint(self.trial))
+            is_ours = not (self.actor or ray_api.latest_checkpoint(self.trial))
             self._write(
                 origin._replace(attempt=self.journal.attempt) if is_ours else origin, messages
             )
@@ -96,7 +96,7 @@ class TrialRun:
         self._checkpoint, self.has_just_saved = name, True
         self.watch.clock.note_progress()
         self.journal.marks.reach(_RESULTS, name, name)
-        if (kept := ray_compat.kept_checkpoints(self.trial)) is not None:
+        if (kept := ray_api.kept_checkpoints(self.trial)) is not None:
             # Tune has not counted this one yet, so the one before stays a little longer.
             self._run.mark_files.keep_only([name, *kept])
 
@@ -110,7 +110,7 @@ class TrialRun:
         """Only what comes from a `setup()` has no attempt yet, and has its actor's id instead."""
         is_coming = self.trial.status == self.trial.PENDING or self.is_starting
         if origin.in_setup and is_coming:
-            if ray_compat.latest_checkpoint(self.trial):
+            if ray_api.latest_checkpoint(self.trial):
                 return  # `setup()` repeats itself before a restore
             if not self.begun_in_setup:
                 self._begin(None)
@@ -133,14 +133,14 @@ class TrialRun:
                 "from after the first bad point. Give the rule to MultiStepTrainCallback instead."
             )
         inherited, since = self._inherited
-        kept = {saved.name: saved for saved in ray_compat.own_checkpoints(self.trial)}
+        kept = {saved.name: saved for saved in ray_controller.own_checkpoints(self.trial)}
         good = [kept[name] for name in self._run.good_checkpoints(list(kept), since)]
-        if not good and inherited and ray_compat.is_stored(inherited):
+        if not good and inherited and ray_controller.is_stored(inherited):
             mark = self._outputs.mark_files(inherited.trial_folder).find(inherited.name)
             good = [inherited] * (mark is None or self.watch.is_good(mark))
         if good:
-            ray_compat.rewind_trial(self.trial, good)
-        return NO_GOOD_CHECKPOINT if not good and ray_compat.latest_checkpoint(self.trial) else None
+            ray_controller.rewind_trial(self.trial, good)
+        return NO_GOOD_CHECKPOINT if not good and ray_api.latest_checkpoint(self.trial) else None
 
     def finish(self, *, failed: bool) -> None:
         if self._options.hparams != "none":
@@ -159,7 +159,7 @@ class TrialRun:
         self._run.release()
         self._results.forget()
 
-    def _begin(self, saved: ray_compat.SavedCheckpoint | None) -> Mark | None:
+    def _begin(self, saved: ray_api.Saved | None) -> Mark | None:
         note: dict[str, Any] = {"trial": self.trial.trial_id, "from": None}
         mark, own = None, saved is not None and saved.trial_folder == self._folder
         if saved:

@@ -3,15 +3,17 @@
 import importlib.util
 import math
 import numbers
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..._base import limits, ray_compat
+from ..._base import limits
 from ..._base.checks import describe
 from ..._base.messages import SYSTEM, Readings
+from ..._base.ray_names import own_actors
 from ..._base.trouble import warn_once
 from ..recorder import Recorder
 
@@ -37,7 +39,8 @@ def check_system_metrics(given: Any) -> float | None:
 
 def start_sampling(recorder: Recorder, every: float) -> None:
     """It has a thread of its own, because a GPU's driver can hang."""
-    arguments = recorder, every, ray_compat.own_gpus()
+    given = list(map(str, sys.modules["ray"].get_gpu_ids())) if own_actors() else None
+    arguments = recorder, every, given
     threading.Thread(target=_run, args=arguments, name="multistep-system", daemon=True).start()
 
 

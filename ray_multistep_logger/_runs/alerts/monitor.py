@@ -9,6 +9,7 @@ from typing import Any
 from ..._base import limits
 from ..._base.checks import describe
 from ..._base.patterns import matches
+from ..._base.ray_names import Feature
 from ..._base.trouble import some_of, warn
 from ..._recording.pulse import pulse_period
 from ...alerts import Alert, NotFinite, OutOfRange, Stalled
@@ -33,6 +34,20 @@ def check_alerts(alerts: Any, on_alert: Any) -> tuple[Rule, ...]:
     if on_alert is not None and not given:
         raise ValueError("on_alert would never be called, because there are no rules in alerts")
     return tuple(dict.fromkeys(given))
+
+
+def check_features(core: Feature, optional: Sequence[Feature], host: Any, rules: Any) -> None:
+    """`host` has the features `STALLS`, `ENDING` and `RETRYING`."""
+    core.require()
+    for rule in rules:
+        if isinstance(rule, Stalled):
+            host.STALLS.require()
+        if rule.action != "warn":
+            host.ENDING.require()
+        if rule.action == "retry":
+            host.RETRYING.require()
+    for feature in optional:
+        feature.warn_if_off()
 
 
 class Monitor:

@@ -1,0 +1,177 @@
+"""What the rules need of Tune's controller. Tune has no public way to end a trial in a step."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from ..._base.ray_names import Feature
+from .ray_api import CONTROLLER, DROPPING_MARKS, MUTATIONS, Saved, controller, folder_of, to_saved
+
+_ACTORS = "ray.air.execution._internal.actor_manager:RayActorManager.__init__ uses"
+_CHECKPOINTS = "ray.train._internal.checkpoint_manager:_CheckpointManager.__init__ uses"
+_STARTING = (
+    f"{CONTROLLER}.__init__ uses _trial_to_actor",
+    f"{CONTROLLER}.__init__ uses _started_actors",
+    f"{CONTROLLER}.__init__ uses _actor_manager",
+    f"{_ACTORS} _live_actors_to_ray_actors_resources",
+)
+STALLS = Feature(
+    "the rule `Stalled`",
+    *_STARTING,
+    f"{_ACTORS} _tracked_actors_to_task_futures",
+    f"{_ACTORS} _tracked_actors_to_state_futures",
+    f"{_ACTORS} _actor_task_events",
+)
+ENDING = Feature(
+    "rules that end a trial",
+    *_STARTING,
+    *MUTATIONS.names,
+    f"{CONTROLLER}._process_trial_failure",
+    f"{CONTROLLER}._maybe_execute_queued_decision uses _queued_trial_decisions",
+    "ray.tune.schedulers:PopulationBasedTraining.__init__ uses _next_perturbation_sync",
+)
+REWINDING = (f"{_CHECKPOINTS} _checkpoint_results", f"{_CHECKPOINTS} _latest_checkpoint_result")
+RETRYING = Feature("rules that retry", *DROPPING_MARKS.names, *REWINDING)
+
+
+def has_retries(trial: Any) -> bool:
+    return bool(trial.max_failures < 0 or trial.num_failures < trial.max_failures)
+
+
+def own_checkpoints(trial: Any) -> list[Saved]:
+    results = [*trial.run_metadata.checkpoint_manager._checkpoint_results]
+    found = map(to_saved, filter(None, [*results, trial.latest_checkpoint_result]))
+    return [saved for saved in found if saved.trial_folder == folder_of(trial)]
+
+
+def is_stored(saved: Saved) -> bool:
+    """A PBT donor may have deleted it since."""
+    checkpoint = saved.result.checkpoint
+    with suppress(OSError):
+        return bool(checkpoint.filesystem.get_file_info(checkpoint.path).type.name != "NotFound")
+    return False
+
+
+def rewind_trial(trial: Any, good: list[Saved]) -> None:
+    rewind(trial.run_metadata.checkpoint_manager, [saved.result for saved in good])
+
+
+def rewind(manager: Any, good: list[Any]) -> None:
+    """Have a run resume the last of `good`, and forget its later checkpoints. They stay stored."""
+    # Train must still find a checkpoint whose validation is under way.
+    pending = [result for result, _ in getattr(manager, "_pending_training_results", {}).values()]
+    paths = {result.checkpoint.path for result in good + pending}
+    manager._checkpoint_results = [
+        r for r in manager._checkpoint_results if r.checkpoint.path in paths
+    ]
+    manager._latest_checkpoint_result = good[-1]
+
+
+class TuneController:
+    """Ray's controller of the Tune run that is calling us."""
+
+    # Its class is changed, and not the object, which Tune saves with the experiment.
+    _intercepted: ClassVar[dict[int, "TuneController"]] = {}
+
+    def __init__(self) -> None:
+        self._ray = controller()
+        self._killed: set[Any] = set()  # trials whose actor we have killed in its `setup()`
+
+    def intercept(
+        self,
+        before_decision: Callable[[Any], bool],
+        before_failure: Callable[[Any], tuple[str, bool] | None],
+    ) -> None:
+        """The first tells whether it has ended the trial. The second gives a cause, and a retry."""
+        self._before_decision, self._before_failure = before_decision, before_failure
+        self._intercepted[id(self._ray)] = self
+        for name in ("_maybe_execute_queued_decision", "_process_trial_failure"):
+            original = getattr(type(self._ray), name)
+            if not hasattr(original, "is_intercepted"):
+                setattr(type(self._ray), name, self._wrapped(name, original))
+
+    def release(self) -> None:
+        self._intercepted.pop(id(self._ray), None)
+
+    def trials_with_actors(self) -> Iterator[tuple[Any, Any, bool]]:
+        """Give those that run, or have their resources and are starting, and tell which."""
+        for trial, actor in list(self._ray._trial_to_actor.items()):
+            if trial.status == trial.RUNNING or self._starting_actor(trial):
+                yield trial, actor, trial.status != trial.RUNNING
+
+    def is_keeping_waiting(self, trial: Any) -> bool:
+        """Tell whether the trial has nothing to do, or Tune has yet to look at its answer."""
+        manager, actor = self._ray._actor_manager, self._ray._trial_to_actor.get(trial)
+        ever = manager._tracked_actors_to_task_futures.get(actor, set())
+        calls = list(ever.intersection(manager._actor_task_events.get_futures()))
+        calls += manager._tracked_actors_to_state_futures.get(actor, ())
+        return not calls or bool(sys.modules["ray"].wait(calls, timeout=0, fetch_local=False)[0])
+
+    def end(self, trial: Any, placement_group: Any) -> bool:
+        """Fail the trial's attempt, if it has one, even in the middle of a step."""
+        actor = trial.temporary_state.ray_actor
+        if trial.status == trial.RUNNING and actor is not None:
+            self._ray._queued_trial_decisions.pop(trial.trial_id, None)
+            self._ray._process_trial_failure(trial, exception=None)
+        elif actor := self._starting_actor(trial):
+            self._killed.add(trial)  # Tune will see it die
+        else:
+            return False
+        sys.modules["ray"].kill(actor)
+        if placement_group:
+            sys.modules["ray"].util.remove_placement_group(placement_group)
+        return True
+
+    def _starting_actor(self, trial: Any) -> Any:
+        actor = self._ray._trial_to_actor.get(trial)
+        live = self._ray._actor_manager._live_actors_to_ray_actors_resources.get(actor)
+        return live[0] if live and actor not in self._ray._started_actors else None
+
+    @classmethod
+    def _wrapped(cls, name: str, original: Any) -> Any:
+        @functools.wraps(original)
+        def method(ray_s: Any, *args: Any, **kwargs: Any) -> Any:
+            call = functools.partial(original, ray_s)
+            ours = cls._intercepted.get(id(ray_s))
+            return getattr(ours, name)(call, *args, **kwargs) if ours else call(*args, **kwargs)
+
+        vars(method)["is_intercepted"] = True
+        return method
+
+    def _maybe_execute_queued_decision(self, original: Any, trial: Any, **options: Any) -> None:
+        decision = self._ray._queued_trial_decisions.get(trial.trial_id)
+        matters = trial.is_saving or decision in ("STOP", "PAUSE")
+        if not (matters and self._before_decision(trial)):
+            original(trial, **options)
+
+    def _process_trial_failure(self, original: Any, trial: Any, exception: Any) -> None:
+        max_failures = trial.max_failures
+        if ending := self._before_failure(trial):
+            cause, may_retry = ending
+            if exception is None or trial in self._killed:
+                exception = importlib.import_module("ray.tune").TuneError(cause)
+                trial.run_metadata.pickled_error_filename = None  # or an earlier error is shown
+            trial.max_failures = max_failures if may_retry else 0
+        self._killed.discard(trial)
+        try:
+            original(trial, exception=exception)
+        finally:
+            trial.max_failures = max_failures
+        if ending and trial.is_finished():
+            self._wake_population(trial)
+
+    def _wake_population(self, ended: Any) -> None:
+        """Synchronous PBT goes on only at its last trial's result, which now will never come."""
+        pbt = self._ray._scheduler_alg
+        if getattr(pbt, "_synch", False):
+            # Tune counts a failed trial as live, and PBT would wait for it at every perturbation.
+            (live := self._ray.get_live_trials()).discard(ended)
+            states = [pbt._trial_state[trial] for trial in live]
+            if states and all(s.last_train_time >= pbt._next_perturbation_sync for s in states):
+                for state in states:
+                    state.last_perturbation_time = state.last_train_time
+                latest = max(state.last_train_time for state in states)
+                pbt._next_perturbation_sync = latest + pbt._perturbation_interval
