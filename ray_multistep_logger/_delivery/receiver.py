@@ -30,7 +30,7 @@ class Receiver:
         self.poll, self.drain = self._collector.poll, self._collector.drain
 
     def receive(self, packed: Packed) -> Origin | None:
-        if not self.check_release("0.1.0" if packed[0] == 1 else packed[0]):
+        if not self.check_release(packed[0]):
             return None
         origin, confirmed, batch = unpack(packed)
         if self._find(origin.run) is None:

@@ -46,10 +46,6 @@ def join(trainable: Any, address: tuple[Any, ...], resume: tuple[Any, ...] | Non
         _worker_for(trainable).start(Address(*address), Resume(*resume) if resume else None)
 
 
-def greet(*_: Any) -> None:
-    """Drivers of releases up to 0.2 call this, and then warn that the releases differ."""
-
-
 def confirm(trainable: Any, sender: str, position: int) -> None:
     if _worker and _worker.sender:
         _worker.sender.confirm(sender, position)
