@@ -27,7 +27,7 @@ from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._files import folder as event_folder
 from ray_multistep_logger._files.location import Location
 from ray_multistep_logger._hosts.train.reduce import Reducer
-from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._runs.driver import Outputs
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from stores import Unreliable
 from tuning import make_trials

@@ -20,7 +20,7 @@ from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
 from .._recording.system.sampler import check_system_metrics, start_sampling
 from .._runs.alerts.monitor import Monitor, OnAlert, Rule, check_alerts
-from .._runs.outputs import Outputs
+from .._runs.driver import Outputs
 from .._runs.trackers.tracker import RunInfo, Tracker, check_trackers
 
 

@@ -16,7 +16,7 @@ WRITER = """
     from ray_multistep_logger._base import limits as _limits
     from ray_multistep_logger._runs.trackers.tracker import RunInfo
     from ray_multistep_logger._base.messages import POINT, SCALAR, Item, Points
-    from ray_multistep_logger._runs.outputs import Outputs
+    from ray_multistep_logger._runs.driver import Outputs
     from ray_multistep_logger._files.location import Location
     from ray_multistep_logger._base.trouble import Trouble
 

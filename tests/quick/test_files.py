@@ -19,7 +19,7 @@ from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._base.messages import POINT, SCALAR, Points
 from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._files.location import Location
-from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._runs.driver import Outputs
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from readers import assert_all_readers_show, curves
 

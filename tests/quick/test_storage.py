@@ -18,7 +18,7 @@ from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
 from ray_multistep_logger._files import folder
 from ray_multistep_logger._files.location import Location
-from ray_multistep_logger._runs.outputs import Outputs
+from ray_multistep_logger._runs.driver import Outputs
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from readers import assert_all_readers_show, curves
 from stores import KINDS, Unreliable

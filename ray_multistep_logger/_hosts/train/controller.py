@@ -24,9 +24,9 @@ from ..._delivery.mailbox import Address
 from ..._delivery.receiver import Receiver
 from ..._files.location import Location, open_log_dir
 from ..._runs.alerts.monitor import Monitor, OnAlert, Rule
+from ..._runs.driver import Outputs
 from ..._runs.journal.backend import Backend
 from ..._runs.mark_files import MarkFiles
-from ..._runs.outputs import Outputs
 from ..._runs.run import without_row
 from ..._runs.trackers.tracker import RunInfo, Tracker
 from . import ray_api, reports

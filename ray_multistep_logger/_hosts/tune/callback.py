@@ -12,10 +12,10 @@ from ..._base.trouble import warn_once
 from ..._files.location import absolute
 from ..._recording.system.sampler import check_system_metrics
 from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts, check_features
+from ..._runs.options import Options
 from ..._runs.trackers.tracker import Tracker, check_trackers
 from . import ray_api, ray_controller
 from .experiment import LIVE_COPIES, Experiment
-from .options import Options
 
 
 class _ThisThread(threading.local):

@@ -15,11 +15,11 @@ from ..._delivery.receiver import Receiver, Write
 from ..._files.folder import SUFFIX
 from ..._files.location import PROBE, open_log_dir
 from ..._runs.alerts.monitor import Monitor
-from ..._runs.outputs import Outputs
+from ..._runs.driver import Outputs
+from ..._runs.options import Options
 from . import carrier, ray_api
 from .guard import Guard
 from .joining import TrialJoiner
-from .options import Options
 from .trial import confirm
 from .trial_run import TrialRun
 

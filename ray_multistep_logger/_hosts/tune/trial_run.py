@@ -9,12 +9,12 @@ from ..._base.messages import ROW, Item, Message, Points, Reservation, Resume, S
 from ..._base.trouble import Trouble
 from ..._delivery.batch import Origin
 from ..._runs.alerts.watch import NO_GOOD_CHECKPOINT
+from ..._runs.driver import Outputs
 from ..._runs.journal.marks import Mark
-from ..._runs.outputs import Outputs
+from ..._runs.options import Options
 from ..._runs.run import without_row
 from ..._runs.trackers.tracker import RunInfo, id_of_trial
 from . import configs, ray_api, ray_controller
-from .options import Options
 from .results import Results
 
 _RESULTS, _WORKER = _STREAMS = "results", "worker"

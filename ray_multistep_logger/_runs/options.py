@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..._base import limits
-from ..._runs.alerts.monitor import OnAlert, Rule
-from ..._runs.trackers.tracker import Tracker
+from .._base import limits
+from .alerts.monitor import OnAlert, Rule
+from .trackers.tracker import Tracker
 
 
 class Options(NamedTuple):
