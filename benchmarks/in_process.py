@@ -27,7 +27,9 @@ from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._files import folder as event_folder
 from ray_multistep_logger._files.location import Location
 from ray_multistep_logger._hosts.train.reduce import Reducer
-from ray_multistep_logger._runs.driver import Outputs
+from ray_multistep_logger._runs.checkpoints import Checkpoint
+from ray_multistep_logger._runs.driver import Driver
+from ray_multistep_logger._runs.run import Run
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from stores import Unreliable
 from tuning import make_trials
@@ -62,11 +64,11 @@ def by_our_writer(keys, steps, batches=20):
     made = [batch(number * steps) for number in range(batches)]
 
     def work(folder):
-        outputs = Outputs(Location(folder), Trouble())
-        run = outputs.open(RUN).journal
+        driver = Driver(Location(folder))
+        run = Run(driver, RUN).journal
         for messages in made:
             run.write(messages)
-        outputs.close()
+        driver.close()
 
     return partial(in_a_folder, work, len(keys) * steps * batches)
 
@@ -167,21 +169,21 @@ def reduce(points, each):
 def finding_a_mark(points):
     """Give a function that times a new process's resume from the last of 100 checkpoints."""
     folder = tempfile.TemporaryDirectory()
-    outputs = Outputs(Location(folder.name), Trouble())
-    run, array = outputs.open(RUN), np.zeros(points // 100, POINTS)
+    driver = Driver(Location(folder.name))
+    run, array = Run(driver, RUN), np.zeros(points // 100, POINTS)
     for number in range(100):
         array["step"] = np.arange(len(array)) + number * len(array)
         run.journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
         run.journal.marks.reach("", number, str(number))
-    outputs.close()
+    driver.close()
 
     def find():
-        outputs = Outputs(Location(folder.name), Trouble())
-        run, started = outputs.open(RUN), time.perf_counter()
-        run.journal.start([""], mark := run.find_mark("99"))
+        driver = Driver(Location(folder.name))
+        run, started = Run(driver, RUN), time.perf_counter()
+        run.journal.start([""], mark := run.checkpoints.find_mark(Checkpoint("99")))
         assert mark.for_senders().steps[""][KEY] == points - 1
         took = time.perf_counter() - started
-        outputs.close()
+        driver.close()
         return took * 1000
 
     return find
@@ -198,16 +200,16 @@ STORES = {
 def bytes_written(kind, syncs, updates, points):
     """Give the MiB that were written, and those of the files. A sync comes every 10 seconds."""
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(event_folder, "time") as clock:
-        outputs = Outputs((store := Unreliable(kind)).at(folder), Trouble())
-        journal, array = outputs.open(RUN).journal, np.zeros(points, POINTS)
+        driver = Driver((store := Unreliable(kind)).at(folder))
+        journal, array = Run(driver, RUN).journal, np.zeros(points, POINTS)
         clock.time = time.time
         for number in range(syncs * updates):
             clock.monotonic.return_value = 10 * number / updates
             array["step"] = np.arange(points) + number * points
             journal.write([Points("", SCALAR, {KEY: array.tobytes()})])
             if number % updates == 0:
-                outputs.sync()
-        outputs.close()
+                driver.sync()
+        driver.close()
         sizes = store.written, sum(file.stat().st_size for file in Path(folder).iterdir())
     return [size / 2**20 for size in sizes]
 
@@ -215,18 +217,18 @@ def bytes_written(kind, syncs, updates, points):
 def storage_rows():
     with tempfile.TemporaryDirectory() as folder:
         every = {
-            name: Outputs(Unreliable(kind, delay=0.1).at(f"{folder}/{kind}"), Trouble())
+            name: Driver(Unreliable(kind, delay=0.1).at(f"{folder}/{kind}"))
             for name, kind in STORES.items()
         }
-        journals = [outputs.open(RUN).journal for outputs in every.values()]
+        journals = [Run(driver, RUN).journal for driver in every.values()]
         for second in range(75):
             point = POINT.pack(0, second, 0)
             for journal in journals:
                 journal.write([Points(str(run), SCALAR, {KEY: point}) for run in range(150)])
             time.sleep(1)
-        for name, outputs in every.items():
+        for name, driver in every.items():
             started = time.perf_counter()
-            outputs.close()
+            driver.close()
             took = time.perf_counter() - started
             yield Row(f"Closing 150 runs on {name}", "the limit", took, 10, "s", None, 1)
         assert len(read_scalars(folder)) == 75 * 150 * len(STORES)

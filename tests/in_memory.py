@@ -17,7 +17,8 @@ from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._delivery import transport
 from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
-from ray_multistep_logger._hosts.train.controller import Controller, Options
+from ray_multistep_logger._hosts import discovery
+from ray_multistep_logger._hosts.train.controller import Controller, TrainOptions
 from ray_multistep_logger._hosts.train.worker import Worker
 from ray_multistep_logger._hosts.tune import ray_api, ray_controller
 from ray_multistep_logger._hosts.tune import trial as in_worker
@@ -148,7 +149,7 @@ class Tune:
         self.network.actor_id = actor_id.hex
         router.set_run(router.OUTSIDE)
         self.actor = object.__new__(type(kind.__name__, (kind,), {}))
-        with mock.patch.object(ray_api, "live_trainable", lambda: self.actor):  # for `setup()`
+        with mock.patch.object(discovery, "live_trainable", lambda: self.actor):  # for `setup()`
             self.actor.__init__(trial.config, storage=copy.copy(trial.storage))
         self.poll()
         call = SimpleNamespace(remote=lambda function, *args: [function(self.actor, *copied(args))])
@@ -255,7 +256,7 @@ class Train:
         context = SimpleNamespace(run_config=run_config, train_loop_config=config)
         self.checkpoint, self.required, self.ranks, self.unheard = checkpoint, None, [], []
         self.folder = Path(folder, "tensorboard")
-        options = Options(**{"live_interval": None} | options)
+        options = TrainOptions(**{"live_interval": None} | options)
         self.controller = Controller(options, context, trial, self)
 
     def latest_checkpoint(self):
@@ -311,7 +312,7 @@ class Train:
     def judge(self):
         """Ray has polled the workers, and all are running."""
         self.controller.poll()
-        self.controller.guard.after_poll(SimpleNamespace(finished=False, errors={}), None)
+        self.controller.judge(SimpleNamespace(finished=False, errors={}), None)
 
     def fail(self, status, cause, may_retry):
         self.endings.append((cause, may_retry))

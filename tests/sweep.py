@@ -10,6 +10,7 @@ from helpers import wait_for
 from ray_multistep_logger import log_series, log_to
 from ray_multistep_logger._hosts.block import LocalRun
 from ray_multistep_logger._recording import router
+from ray_multistep_logger._runs.options import Options
 from ray_multistep_logger.alerts import NotFinite, Stalled
 
 RATES = 0.0003, 0.001, 0.003, 0.01, 0.03
@@ -47,8 +48,7 @@ def write_sweep(folder):
         (home := Path(folder, name(trial))).mkdir(parents=True)
         (home / "params.json").write_text(json.dumps({"lr": RATES[trial % 5], "seed": trial // 5}))
         if trial == RUNNING:
-            local = LocalRun(str(home))
-            local.run.set_status("running")
+            local = LocalRun(str(home), Options())
             local.outcome = "running"
             with router.block(local.recorder):
                 train(trial)

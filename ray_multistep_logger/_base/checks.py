@@ -240,9 +240,3 @@ def to_interval(live_interval: object) -> float | None:
     if not float(live_interval) > 0:
         raise ValueError(f"live_interval must be above 0, or None; got {live_interval}")
     return float(live_interval)
-
-
-def to_hparams(which: object) -> str:
-    if which not in ("searched", "all", "none"):
-        raise ValueError(f'hparams must be "searched", "all" or "none", got {which!r}')
-    return str(which)

@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +32,8 @@ EVENT = "event"
 FILE = "file"
 PROJECTOR = "projector"
 """The item has a file, or text to add to one, and the key is its path in the sub-run's folder."""
+NOTE = "note"
+"""The item is JSON for our own reader, such as a run's status."""
 ATTACHED = frozenset((ROW, LAYOUT, EVENT, FILE, PROJECTOR))
 """The kinds of an `Attachment`."""
 
@@ -106,6 +108,12 @@ class Update(NamedTuple):
     @classmethod
     def of_item(cls, sub_run: str, key: str, kind: str, item: Item) -> "Update":
         return cls(sub_run, kind, {key: [item]}, {}, [])
+
+
+class Backend(Protocol):
+    """One run's place in one destination. It raises for no trouble."""
+
+    def write(self, updates: list[Update]) -> None: ...
 
 
 class Relayed(NamedTuple):
@@ -206,6 +214,8 @@ def count_points(messages: Iterable[Message]) -> int:
 
 def under(folder: str, messages: list[Message]) -> list[Message]:
     """Move messages into a sub-run."""
+    if not folder:
+        return messages
     return [
         m._replace(sub_run=join(folder, m.sub_run))
         if isinstance(m, Points | Attachment | Readings | State)

@@ -20,7 +20,7 @@ class Address(NamedTuple):
     # the trial's actor: that stands for whichever attempt the actor is running.
     attempt: int | str | None
     live_interval: float | None
-    allowance: float | None = None  # the shortest of any `Stalled` rule
+    stall_timeout_s: float | None = None  # the shortest of any `Stalled` rule
     may_be_killed: bool = False  # by such a rule
     system_every: float | None = None  # seconds between a trial's or rank's readings
 

@@ -48,8 +48,7 @@ class Outbox:
         self.origin = Origin(address.run, self.origin.sender, address.attempt, False)
 
     def add(self, messages: list[Message]) -> None:
-        moved = under(self._sub_run, messages) if self._sub_run else messages
-        for batch in to_batches(moved, self._end()):
+        for batch in to_batches(under(self._sub_run, messages), self._end()):
             self._batches.append((time.monotonic(), batch))
             self._size += batch.size
 

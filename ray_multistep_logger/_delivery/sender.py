@@ -92,11 +92,11 @@ class Sender:
         is_main = not (self._is_part or self.recorder.in_task)  # a trial's or a rank's own
         if is_main and self.address.system_every:
             start_sampling(self.recorder, self.address.system_every)
-        if self.address.allowance:
+        if self.address.stall_timeout_s:
             self._start_pulse(is_main)
 
     def _start_pulse(self, is_main: bool) -> None:
-        pulse = Pulse(self.address.live_interval, self.address.allowance if is_main else None)
+        pulse = Pulse(self.address.live_interval, self.address.stall_timeout_s if is_main else None)
         self.recorder.pulse = pulse
         if is_main and self.address.may_be_killed and sys.platform == "linux":
             pulse.beacon = _beacon()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._base import limits
-from .._base.trouble import Trouble
+from .._base.trouble import warn
 
 PROBE = "multistep_probe."
 """How the name of a scratch file begins."""
@@ -159,12 +159,10 @@ def absolute(path_or_uri: object, name: str) -> str:
     return text
 
 
-def open_log_dir(log_dir: str | None, trouble: Trouble) -> Location | None:
+def open_log_dir(log_dir: str | None) -> Location | None:
     """Opening a URI may need the network, which need not work as it did when it was checked."""
     try:
         return Location.parse(log_dir) if log_dir else None
     except (ValueError, OSError) as error:
-        trouble.warn_once(
-            "log_dir", f"cannot open log_dir: {error}. Event files go to the default folder."
-        )
+        warn(f"cannot open log_dir: {error}. Event files go to the default folder.")
         return None

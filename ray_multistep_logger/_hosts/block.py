@@ -8,20 +8,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._base import limits
-from .._base.messages import Config, Message
-from .._base.trouble import Trouble
+from .._base.messages import Message
 from .._delivery import transport
 from .._delivery.batch import Origin
 from .._delivery.mailbox import Address
-from .._delivery.receiver import Receiver
 from .._files.location import Location, absolute
 from .._recording import router
 from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
-from .._recording.system.sampler import check_system_metrics, start_sampling
-from .._runs.alerts.monitor import Monitor, OnAlert, Rule, check_alerts
-from .._runs.driver import Outputs
-from .._runs.trackers.tracker import RunInfo, Tracker, check_trackers
+from .._recording.system.sampler import start_sampling
+from .._runs.alerts.monitor import OnAlert, Rule
+from .._runs.driver import Driver
+from .._runs.options import Options
+from .._runs.run import Run
+from .._runs.trackers.tracker import RunInfo, Tracker
 
 
 @contextmanager
@@ -42,15 +42,16 @@ def log_to(
     each of `trackers`. The rules in `alerts` can only warn, and call `on_alert`. With
     `system_metrics`, the block logs what this process and its children use of the machine.
     """
-    system_every = check_system_metrics(system_metrics)
-    monitor = Monitor(check_alerts(alerts, on_alert), on_alert, limits.LOCAL_LIVE_INTERVAL)
-    if monitor.acts:
+    options = Options.check(
+        live_interval=limits.LOCAL_LIVE_INTERVAL,
+        trackers=trackers,
+        alerts=alerts,
+        on_alert=on_alert,
+        system_metrics=system_metrics,
+    )
+    if any(rule.action != "warn" for rule in options.alerts):
         raise ValueError('log_to has no run to end, so its alerts take only action="warn"')
-    local = LocalRun(absolute(directory, "directory"), check_trackers(trackers), monitor)
-    local.run.set_status("running")
-    if system_every:
-        local.run.take_readings()
-        start_sampling(local.recorder, system_every)
+    local = LocalRun(absolute(directory, "directory"), options)
     with router.block(local.recorder):
         try:
             yield
@@ -62,72 +63,57 @@ def log_to(
 
 
 class LocalRun:
-    """A recorder, and the outlet that joins it straight to a journal."""
+    """A recorder, and the outlet that joins it straight to a run.
 
-    def __init__(
-        self,
-        directory: str,
-        trackers: Sequence[Tracker] = (),
-        monitor: Monitor | None = None,
-        **options: Any,
-    ) -> None:
-        location = Location.parse(directory)
-        self._info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
-        self._trouble = Trouble()
-        self._outputs = Outputs(location, self._trouble, trackers=trackers, monitor=monitor)
-        self._monitor = self._outputs.monitor
-        self._receiver: Receiver | None = None  # once a sub-run has been sent to a Ray task
-        self.run = self._outputs.open(self._info)
-        self.run.journal.start([""], None)
-        self._config: dict[tuple[str, ...], Any] = {}
-        self.run.configure([])
+    With no `options` it is a writer's own folder, of which nobody knows when its run is over.
+    """
+
+    def __init__(self, directory: str, options: Options | None = None, **recording: Any) -> None:
+        location, interval = Location.parse(directory), limits.LOCAL_LIVE_INTERVAL
         self.outcome = "finished"
-        self.recorder = Recorder(self, limits.LOCAL_LIVE_INTERVAL, home=directory, **options)
-        if self._monitor.allowance:
-            self.recorder.pulse = Pulse(limits.LOCAL_LIVE_INTERVAL, self._monitor.allowance)
+        self._driver = Driver(location, options or Options(live_interval=interval))
+        info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
+        self._run = Run(self._driver, info, own="" if options else None)
+        self._run.begin()
+        self._run.configure([])
+        self.recorder = Recorder(self, interval, home=directory, **recording)
+        if timeout_s := self._driver.monitor.stall_timeout_s:
+            self.recorder.pulse = Pulse(interval, timeout_s)
+        if options and options.system_every:
+            start_sampling(self.recorder, options.system_every)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
         atexit.register(self.recorder.close)
 
     def add(self, messages: list[Message]) -> None:
-        self.run.journal.write(messages)
-        for message in messages:
-            if isinstance(message, Config):
-                self._config |= {setting.names: setting for setting in message.settings}
-                self.run.configure(list(self._config.values()))
+        self._run.receive(messages)
 
     def send(self) -> None:
-        """The journal has passed everything on already."""
+        """The run has passed everything on already."""
 
     def flush(self) -> None:
-        if self._receiver:
-            self._receiver.drain()
-        self.run.watch.settle()
-        self._outputs.sync()
+        if self._driver.receiver:
+            self._driver.receiver.drain()
+        self._run.judge()
+        self._driver.sync()
 
     def poll(self) -> int:
-        if self._receiver:
-            self._receiver.poll()
-        if self._monitor.rules:
-            self.run.watch.advance(self._monitor.tick(limits.LONGEST_TURN), self._receiver)
-            self.run.watch.settle()
+        if self._driver.receiver:
+            self._driver.receiver.poll()
+        if self._driver.monitor.rules:
+            self._run.judge(self._driver.monitor.tick(limits.LONGEST_TURN))
         return 0
 
     def close(self) -> None:
-        if self._receiver:
-            self._receiver.close()
-        self.run.finish(self.outcome)
-        self._outputs.close()
+        self._driver.stop_listening()
+        self._run.finish(self.outcome)
+        self._driver.close()
         atexit.unregister(self.recorder.close)
 
     def address(self, *, make: bool) -> Address | None:
-        if make and not self._receiver and transport.current.is_running():
-            self._receiver = Receiver(self._info.id, lambda _: self._write, self._trouble)
-        if not self._receiver:
-            return None
-        attempt, interval = self.run.journal.attempt, limits.LOCAL_LIVE_INTERVAL
-        return Address(
-            self._receiver.mailbox, self._info.name, attempt, interval, self._monitor.allowance
-        )
+        """There is no mailbox until a sub-run is sent to a Ray task."""
+        if make and not self._driver.receiver and transport.current.is_running():
+            self._driver.listen(uuid.uuid4().hex, lambda _: self._receive)
+        return self._run.address() if self._driver.receiver else None
 
-    def _write(self, origin: Origin, messages: list[Message]) -> None:
-        self.run.journal.write(messages, "", origin.sender, origin.attempt)
+    def _receive(self, origin: Origin, messages: list[Message]) -> None:
+        self._run.receive(messages, origin)

@@ -15,12 +15,12 @@ def pulse_period(live_interval: float | None) -> float:
 
 
 class Pulse:
-    """`allowance` is the shortest of any rule. With None, the process's stacks are of no use."""
+    """`timeout_s` is the shortest of any rule. With None, the process's stacks are of no use."""
 
-    def __init__(self, live_interval: float | None, allowance: float | None) -> None:
+    def __init__(self, live_interval: float | None, timeout_s: float | None) -> None:
         self.beacon: stacks.Beacon | None = None
         self._period = pulse_period(live_interval)
-        self._allowance = allowance
+        self._timeout_s = timeout_s
         self._logged = self._told = 0
         self._active_at = self._sent_at = time.monotonic()
 
@@ -39,7 +39,7 @@ class Pulse:
         if logged != self._told:
             self._told, self._sent_at = logged, now
             return Progress()
-        if self._allowance and now - self._active_at >= self._allowance - self._period:
+        if self._timeout_s and now - self._active_at >= self._timeout_s - self._period:
             self._sent_at = now
             return Silence(stacks.of_this_process())
         return None

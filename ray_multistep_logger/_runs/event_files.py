@@ -12,13 +12,12 @@ from functools import partial
 from typing import Any
 
 from .._base.folders import join
-from .._base.messages import EVENT, FILE, POINT, PROJECTOR, SCALAR, STEP, Item, Update
+from .._base.messages import EVENT, FILE, NOTE, POINT, PROJECTOR, SCALAR, STEP, Item, Update
 from .._files import scalars
 from .._files.folder import Folder, Records
 from .._files.location import Location
 from .._files.records import event_record, note_record, record, version_record
 from .._files.store import FINISH, Lane, Store
-from .journal.backend import NOTE
 
 _HIGHEST_STEP = 2**63 - 1
 

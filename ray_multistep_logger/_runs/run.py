@@ -1,114 +1,234 @@
-"""One run in the writing process: its journal, and how it goes on from a checkpoint."""
+"""One trial, Train run or `log_to` block, in the process that writes it.
+
+A host translates its framework's events into these calls: `begin` an attempt, `receive` messages,
+take a `checkpoint`, `judge` the alerts, `end_attempt` and `finish`. The order in which the journal,
+the marks, the rules and the trackers hear of each is decided here alone.
+"""
 
 import json
+import posixpath
 import time
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from .._base import limits
-from .._base.folders import join
+from .._base import hparams
 from .._base.hparams import ROW_TAGS, Setting
-from .._base.messages import Attachment, Item, Message, Update
+from .._base.messages import (
+    NOTE,
+    ROW,
+    Attachment,
+    Backend,
+    Config,
+    Item,
+    Message,
+    Resume,
+    Update,
+    under,
+)
 from .._base.trouble import warn
-from .alerts.watch import Watch
+from .._delivery.batch import Origin
+from .._delivery.mailbox import Address
+from .._files.location import Location
+from .._files.store import Lane
+from .alerts.watch import NO_GOOD_CHECKPOINT, Ending, Watch
+from .checkpoints import Checkpoint, Checkpoints
+from .driver import Driver
 from .event_files import EventFiles
-from .journal.backend import NOTE
 from .journal.journal import Journal
-from .journal.marks import Mark, step_of
+from .journal.marks import Mark
 from .journal.system import SystemCurves
-from .mark_files import MarkFiles
+from .trackers.sent import Sent
 from .trackers.tracked_run import TrackedRun
 from .trackers.tracker import RunInfo
 
-
-def without_row(messages: list[Message]) -> list[Message]:
-    """Leave out a framework's HParams row for the sender's own folder."""
-    return [
-        message
-        for message in messages
-        if not (isinstance(message, Attachment) and not message.sub_run and message.key in ROW_TAGS)
-    ]
+HOST = "reports"
+"""The stream of what the host adds itself, such as a trial's results."""
 
 
 class Run:
+    """
+    Args:
+        folder: Its name below the driver's.
+        own: The sub-run that gets its status, alerts and HParams row. None leaves it no status.
+        instead: Takes the place of the event files.
+        shows: Tells the sub-runs that are written. The journal follows the others too.
+        around: The folder of the run that this one is a part of.
+    """
+
     def __init__(
         self,
-        journal: Journal,
-        files: EventFiles,
-        mark_files: MarkFiles,
-        tracked: list[TrackedRun],
-        watch: Watch,
+        driver: Driver,
         info: RunInfo,
+        folder: str = "",
+        *,
+        own: str | None = "",
+        instead: Backend | None = None,
+        shows: Callable[[str], bool] | None = None,
+        around: Location | None = None,
     ) -> None:
         self.status: str | None = None
-        self._info = info
-        self.watch = watch
-        self.journal = journal
-        self.mark_files = mark_files
-        self._files = files
-        self._tracked = tracked
-        self._config: list[Setting] | None = None
+        self.is_live = False  # an attempt has begun, and no rule or failure has ended it
+        self._is_finished = False
+        self.owns_row = False  # the host fills the HParams tab, whatever a framework would
+        self._driver, self._info, self._folder, self._own = driver, info, folder, own
+        self._home = driver.home.child(folder)
+        self._around = around or self._home
+        self._files = EventFiles([(store, root.child(folder)) for store, root in driver.places])
+        self._tracked = [
+            TrackedRun(feed, info, Sent(self._files.location, feed.destination, info.id))
+            for feed in driver.feeds
+        ]
+        self._sent_lanes = [Lane(tracked.sent.folder) for tracked in self._tracked]
+        self.watch = Watch(info.name, folder, driver.monitor, driver.trouble, self._emit_own)
+        backends: list[Backend] = [instead or self._files, *self._tracked]
+        if driver.monitor.point_rules:
+            backends.append(self.watch)
+        hear = self.watch.hear if driver.monitor.stall_rules else None
+        store_mark = driver.mark_files(self._home).put
+        self.journal = Journal(info.name, backends, store_mark, driver.trouble, hear, shows)
+        self.checkpoints = Checkpoints(self.journal, self._files, self._home, driver.mark_files)
+        self._given: list[Setting] = []
+        self._logged: dict[tuple[str, ...], Setting] = {}  # the config of a framework's adapter
+        self._configured: list[Setting] | None = None
+        self._has_row = False
+        driver.runs.append(self)
 
-    def find_mark(self, checkpoint: str, donor: MarkFiles | None = None) -> Mark:
-        """For a checkpoint that has none, give a guess: each curve's last stored step."""
-        self.journal.marks.store_unfinished()
-        if mark := (donor or self.mark_files).find(checkpoint):
-            if not (donor or self.journal.attempt):
-                self._warn_of_holes(mark)
-            return mark
-        if (steps := self._last_steps()) is not None:
-            return Mark(0, steps, {})
-        count_from = time.time_ns() // 1000  # beyond any count, and beyond an earlier such guess
-        warn(
-            f"{self.journal.name} resumes, but its earlier logs cannot be read. Keys that are "
-            f"logged with no step go on after {count_from}, to hide no stored point."
-        )
-        return Mark(0, {}, {}, count_from)
+    def begin(
+        self,
+        processes: Sequence[str] = ("",),
+        checkpoint: Checkpoint | None = None,
+        *,
+        mark: Mark | None = None,
+        streams: Sequence[str] | None = None,
+        restart: int | None = None,
+    ) -> Resume | None:
+        """Begin an attempt, and give what its processes need to go on from `checkpoint`.
 
-    def good_checkpoints(self, names: list[str], since: int = 0) -> list[str]:
-        """Give those that an alert's retry may resume, oldest first, less any from before `since`.
-
-        One with no mark is from an earlier release or another run, and so from before the attempt.
+        Args:
+            processes: The sub-run of each.
+            mark: In place of the checkpoint's stored one.
+            streams: Those that must reach a checkpoint, if they are not the processes.
+            restart: The step at which plots and trackers show that the run has started again.
         """
-        self.journal.marks.store_unfinished()
-        found = {}
-        for name in names:
-            if mark := self.mark_files.find(name):
-                found[name] = mark.at if self.watch.is_good(mark) else -1
-            elif name not in self.mark_files.checkpoints:
-                found[name] = 0
-        return sorted((name for name, at in found.items() if at >= since), key=found.__getitem__)
+        mark = mark or (checkpoint and self.checkpoints.find_mark(checkpoint))
+        donor = checkpoint and checkpoint.folder
+        note: dict[str, Any] | None = None
+        if self._info.trial_id:
+            note = {"trial": self._info.trial_id, "from": None}
+            if mark:
+                source = posixpath.relpath((donor or self._home).path, self._driver.home.path)
+                note |= {"from": source, "mark": mark.at or None}
+        self.watch.begin(processes)
+        self.journal.start([HOST, *(streams or processes)], mark, own=not donor, note=note)
+        self.is_live, self._is_finished = True, False
+        if checkpoint and donor:
+            self.checkpoints.inherit(checkpoint)
+        self.show_status("running")
+        if restart is not None:  # trackers keep a dead attempt's points
+            self._note(restart=restart)
+            for tracked in self._tracked:
+                tracked.restart(restart)
+        if self._driver.options.system_every and not self.journal.system:
+            self._take_readings()
+        return mark.for_senders() if mark else None
 
-    def take_readings(self, around: MarkFiles | None = None) -> None:
-        """Call it as each attempt starts. `around` are the files of a Train run's Tune trial."""
-        if self.journal.system:
-            return
-        if (started := (around or self.mark_files).first_start()) is None:
-            warn(f"{self.journal.name} has no system metrics, because its storage cannot be read.")
-        else:
-            self.journal.system = SystemCurves(started)
-
-    def configure(self, config: list[Setting]) -> None:
-        for tracked in self._tracked if config != self._config else ():
+    def configure(self, config: list[Setting], row: dict[str, hparams.Value] | None = None) -> None:
+        """Trackers get the config again if it changes. The HParams tab keeps the first row."""
+        self._given = config
+        config = config or list(self._logged.values())
+        for tracked in self._tracked if config != self._configured else ():
             tracked.configure(config)
-        self._config = config
+        self._configured = config
+        if row is not None and not self._has_row:
+            self._has_row = self.owns_row = True
+            self._emit_own(hparams.START, ROW, Item(0, time.time(), hparams.start(row)))
 
-    def show_restart(self, step: int) -> None:
-        """Plots mark it. Trackers keep a dead attempt's points, so they are told where it ended."""
-        self._note(restart=step)
-        for tracked in self._tracked:
-            tracked.restart(step)
+    def address(self) -> Address:
+        """Give what a process needs to send to this attempt. The driver must be listening."""
+        driver, monitor = self._driver, self._driver.monitor
+        assert driver.receiver
+        return Address(
+            driver.receiver.mailbox,
+            self._folder or self._info.name,
+            self.journal.attempt,
+            driver.options.live_interval,
+            monitor.stall_timeout_s,
+            monitor.kills_stalled,
+            driver.options.system_every,
+        )
 
-    def set_status(self, status: str) -> None:
+    def receive(
+        self, messages: list[Message], origin: Origin | None = None, process: str = ""
+    ) -> list[Update]:
+        """Take the messages of a process, or of its tasks. Those of this one have no `origin`."""
+        sender, attempt = (origin.sender, origin.attempt) if origin else ("", self.journal.attempt)
+        taken: list[Message] = []
+        for message in messages:
+            if isinstance(message, Config):
+                self._logged |= {setting.names: setting for setting in message.settings}
+                self.configure(self._given)
+            elif not (self.owns_row and _is_row(message)):
+                taken.append(message)
+        return self.journal.write(under(process, taken), process, sender, attempt)
+
+    def report(self, messages: list[Message]) -> list[Update]:
+        """Take what the framework has told the host."""
+        self.watch.clock.note_progress()
+        return self.journal.write(messages, HOST)
+
+    def checkpoint(
+        self, name: str, kept: Collection[str] | None = None, number: int | None = None
+    ) -> None:
+        """The processes know it by `name`, or else by `number`. Only `kept` keep their marks."""
+        self.watch.clock.note_progress()
+        self.journal.marks.reach(HOST, name if number is None else number, name)
+        if kept is not None:
+            self.checkpoints.files.keep_only([name, *kept])
+
+    def judge(self, seconds: float = 0, is_own_silence: Callable[[], bool] = lambda: True) -> bool:
+        """Let time pass, and tell whether a rule wants the attempt ended. Others are announced.
+
+        `is_own_silence` takes in all that has been sent, and tells if the run should be working.
+        """
+        if seconds:
+            self.watch.advance(seconds, self._driver.receiver, is_own_silence)
+        if not (acts := self.watch.action() != "warn"):
+            self.watch.settle()
+        return acts
+
+    def end_attempt(
+        self,
+        has_retries: bool,
+        kept: Callable[[], list[Checkpoint]],
+        rewind: Callable[[list[Checkpoint]], str | None],
+    ) -> Ending | None:
+        """The attempt has failed, or a rule ends it. Give what the rules say of a retry, if any do.
+
+        `rewind` has the framework resume the last of some checkpoints, or says why it cannot.
+        """
+
+        def go_back() -> str | None:
+            good = self.checkpoints.for_retry(kept(), self.watch.is_good)
+            return NO_GOOD_CHECKPOINT if good == [] else rewind(good or [])
+
+        self.is_live = False
+        return self.watch.conclude(has_retries, go_back)
+
+    def show_status(self, status: str) -> None:
         """The note also names the run, so that an export finds what the trackers have of it."""
-        if status != self.status:
-            self.status = status
+        if status != self.status and self._own is not None:
             info = self._info if self._tracked else self._info._replace(id="")
             self._note(status=status, run=info._asdict())
+        self.status = status
 
     def finish(self, status: str) -> None:
         """`status` is "finished", "failed" or "interrupted"."""
-        if self.status:  # a writer's own folder has none: nobody knows when its run is over
-            self.set_status(status)
+        self.watch.settle()
+        self._is_finished = True
+        if self._has_row and status != "interrupted":
+            summary = hparams.end(failed=status == "failed")
+            self._emit_own(hparams.END, ROW, Item(0, time.time(), summary))
+        self.show_status(status)
         self._files.finish()
         for tracked in self._tracked:
             tracked.status = status
@@ -120,42 +240,33 @@ class Run:
         for tracked in self._tracked:
             tracked.end()
 
+    def close(self) -> None:
+        """If its host has not finished it, it is interrupted."""
+        self.watch.settle()
+        if self.status and not self._is_finished:
+            self.finish("interrupted")
+
+    def note_holes(self) -> None:
+        self.checkpoints.note_holes()
+
+    def store_state(self) -> None:
+        self.journal.marks.store_unfinished()
+        for tracked, lane in zip(self._tracked, self._sent_lanes, strict=True):
+            if tracked.has_news():
+                self._driver.store.put(lane, tracked.sent.store, 0)
+
+    def _take_readings(self) -> None:
+        if (started := self._driver.mark_files(self._around).first_start()) is None:
+            warn(f"{self._info.name} has no system metrics, because its storage cannot be read.")
+        else:
+            self.journal.system = SystemCurves(started)
+
     def _note(self, **fields: Any) -> None:
-        note = Item(0, 0.0, json.dumps(fields | {"time": time.time()}))
-        self.journal.emit([Update.of_item(self.watch.sub_run, "", NOTE, note)])
+        self._emit_own("", NOTE, Item(0, 0.0, json.dumps(fields | {"time": time.time()})))
 
-    def _last_steps(self) -> dict[str, dict[str, Any]] | None:
-        from .._files.reader import FolderReader, Reading
-        from .._files.tree import list_tree
+    def _emit_own(self, key: str, kind: str, item: Item) -> None:
+        self.journal.emit([Update.of_item(self._own or "", key, kind, item)])
 
-        def scan() -> dict[str, dict[str, Any]]:
-            steps, reading = {}, Reading(lambda key: False)
-            for name, files in list_tree(self._files.location).files.items():
-                if not (folder := FolderReader(reading)).follow(files):
-                    raise FileNotFoundError(name)  # and the scan is tried again
-                steps[name] = {
-                    k: last.step for k, last in (folder.item_lasts | folder.lasts).items()
-                }
-            return steps
 
-        self._files.store.sync()
-        return self._files.store.fetch(scan, limits.SCAN_PATIENCE)
-
-    def _warn_of_holes(self, mark: Mark) -> None:
-        if (dropped := self.mark_files.find_holes()) is None:
-            return
-        holes = [f"{name!r} from step {low} to {high}" for name, (low, high) in dropped.items()]
-        stored = self._last_steps() or {}
-        for sub_run, keys in mark.curves.items():
-            for key, point in keys.items():
-                last, step = stored.get(sub_run, {}).get(key), step_of(point)
-                if isinstance(point, bytes) and (last is None or last < step):
-                    start = "its first step" if last is None else f"step {last + 1}"
-                    holes.append(f"{join(sub_run, key)!r} from {start} to {step}")
-        if holes:
-            holes.sort(key=lambda hole: "ray/" in hole)  # the user's own keys first
-            warn(
-                f"{self._files.location.path} could not be written to before the checkpoint that "
-                f"it now resumes from, so {len(holes):,} curves lack points: "
-                f"{'; '.join(holes[:10])}."
-            )
+def _is_row(message: Message) -> bool:
+    return isinstance(message, Attachment) and not message.sub_run and message.key in ROW_TAGS

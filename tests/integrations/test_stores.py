@@ -16,9 +16,10 @@ WRITER = """
     from ray_multistep_logger._base import limits as _limits
     from ray_multistep_logger._runs.trackers.tracker import RunInfo
     from ray_multistep_logger._base.messages import POINT, SCALAR, Item, Points
-    from ray_multistep_logger._runs.driver import Outputs
+    from ray_multistep_logger._runs.checkpoints import Checkpoint
+    from ray_multistep_logger._runs.driver import Driver
+    from ray_multistep_logger._runs.run import Run
     from ray_multistep_logger._files.location import Location
-    from ray_multistep_logger._base.trouble import Trouble
 
     kind, place, attempt, victim = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4]
     _limits.DRAFT_GROWTH = 1000
@@ -37,9 +38,9 @@ WRITER = """
         os.kill(os.getpid(), signal.SIGKILL)
 
     Location._write = stores.mounted(write) if kind == "mounted" else write
-    outputs = Outputs(stores.open_store(kind, place), Trouble())
-    run = outputs.open(RunInfo("id", "run", None, None))
-    mark = run.find_mark(f"checkpoint {attempt - 1}") if attempt else None
+    driver = Driver(stores.open_store(kind, place))
+    run = Run(driver, RunInfo("id", "run", None, None))
+    mark = run.checkpoints.find_mark(Checkpoint(f"checkpoint {attempt - 1}")) if attempt else None
     run.journal.start(["", "slow stream"], mark)
     step = mark.for_senders().steps[""]["a"] + 1 if mark else 0
 
@@ -54,17 +55,17 @@ WRITER = """
 
     for _ in range(3):
         log(attempt)
-        outputs.sync()
+        driver.sync()
     run.journal.marks.reach("", 1, f"checkpoint {attempt}")
-    outputs.sync()  # which stores the mark as far as it is known
+    driver.sync()  # which stores the mark as far as it is known
     if victim == "nothing":
-        outputs.close()
+        driver.close()
         sys.exit()
     armed = True
     run.journal.marks.reach("slow stream", 1) if victim == "" else log(-1)
-    outputs.sync()
+    driver.sync()
     log(-1)
-    outputs.close()
+    driver.close()
 """
 # What the name of the torn file holds: the first is the mark, when it is stored a second time.
 VICTIMS = ("", ".multistep", "tfevents", "nothing")

@@ -17,9 +17,9 @@ from helpers import line, run_script, wait_for
 from ray_multistep_logger import flush, log, log_series, log_text, log_to, read_scalars
 from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._base.messages import POINT, SCALAR, Points
-from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._files.location import Location
-from ray_multistep_logger._runs.driver import Outputs
+from ray_multistep_logger._runs.driver import Driver
+from ray_multistep_logger._runs.run import Run
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from readers import assert_all_readers_show, curves
 
@@ -29,21 +29,21 @@ def column(key, steps, value=None):
     return Points("", SCALAR, {key: data})
 
 
-class Run:
+class Stored:
     """A journal whose writes are stored, or given up on, when they return."""
 
     def __init__(self, location):
-        self.outputs = Outputs(location, Trouble())
-        self.journal = self.outputs.open(RunInfo("id", "run", None, None)).journal
+        self.driver = Driver(location)
+        self.journal = Run(self.driver, RunInfo("id", "run", None, None)).journal
 
     def write(self, messages, sender="sender"):
         self.journal.write(messages, "", sender)
-        self.outputs.sync()
+        self.driver.sync()
 
 
 def open_run(location):
-    run = Run(location)
-    return run, run.outputs.store
+    run = Stored(location)
+    return run, run.driver.store
 
 
 @pytest.fixture(autouse=True)
@@ -92,13 +92,13 @@ def test_a_resume_that_supersedes_nothing_writes_no_rewind(tmp_path):
 def test_only_the_current_attempts_points_count_and_a_new_process_has_other_ids(tmp_path, warned):
     run, _ = open_run(Location(str(tmp_path)))
     ids = []
-    for journal in (run.journal, run.journal, (new := Run(Location(str(tmp_path)))).journal):
+    for journal in (run.journal, run.journal, (new := Stored(Location(str(tmp_path)))).journal):
         journal.start([""], None)
         ids.append(journal.attempt)
     assert ids == sorted(set(ids))
     for attempt in ids:
         new.journal.write([column(f"a{ids.index(attempt)}", [0, 1])], "", "sender", attempt)
-    new.outputs.close()
+    new.driver.close()
     assert curves(tmp_path) == {"a2": line([0, 1])}
     [warning] = warned()
     assert "4 points were dropped: 4 came late" in warning

@@ -19,7 +19,7 @@ class Clocked:
     """A run under rules, whose seconds the test gives. It plays the receiver too."""
 
     def __init__(self, *rules):
-        self.watch = Watch("run", "run", Monitor(rules, live_interval=0.01), Trouble())
+        self.watch = Watch("run", "run", Monitor(rules, live_interval=0.01), Trouble(), print)
         self.hears, self.answer = True, []
 
     def hears_all(self):

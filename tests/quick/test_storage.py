@@ -13,22 +13,22 @@ import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import read_scalars
 from ray_multistep_logger._base.messages import POINT, SCALAR, Points
-from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
 from ray_multistep_logger._files import folder
 from ray_multistep_logger._files.location import Location
-from ray_multistep_logger._runs.driver import Outputs
+from ray_multistep_logger._runs.driver import Driver
+from ray_multistep_logger._runs.run import Run
 from ray_multistep_logger._runs.trackers.tracker import RunInfo
 from readers import assert_all_readers_show, curves
 from stores import KINDS, Unreliable
 
 
-def write(outputs, steps, sub_run="", value=None):
-    if not hasattr(outputs, "journal"):
-        outputs.journal = outputs.open(RunInfo("id", "run", None, None)).journal
+def write(driver, steps, sub_run="", value=None):
+    if not hasattr(driver, "journal"):
+        driver.journal = Run(driver, RunInfo("id", "run", None, None)).journal
     points = b"".join(POINT.pack(1e9, step, step if value is None else value) for step in steps)
-    outputs.journal.write([Points(sub_run, SCALAR, {"a": points})])
+    driver.journal.write([Points(sub_run, SCALAR, {"a": points})])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -38,22 +38,22 @@ def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, kind, see
     rng, saved, truth = random.Random(seed), 0, {}
     for attempt in range(3):
         store = Unreliable(kind, faults=0.4, seed=seed + attempt)
-        outputs = Outputs(store.at(tmp_path), Trouble())
+        driver = Driver(store.at(tmp_path))
         step = saved
         for _ in range(rng.randint(2, 8)):
             steps = range(step, step := step + rng.randint(1, 30))
-            write(outputs, steps, value=attempt)
+            write(driver, steps, value=attempt)
             truth |= dict.fromkeys(steps, attempt)
             if rng.random() < 0.4:
-                outputs.sync()
+                driver.sync()
                 saved = step
         store.awake.clear()  # killed, with whatever was under way
         wait_for(lambda: store.written == (time.sleep(0.005) or store.written))  # noqa: B023
         read = read_scalars(tmp_path)[:saved]
         assert list(zip(read["step"], read["value"], strict=True)) == sorted(truth.items())[:saved]
         assert store.shrunk == []
-    write(outputs := Outputs(Unreliable(kind).at(tmp_path), Trouble()), [saved])
-    outputs.close()
+    write(driver := Driver(Unreliable(kind).at(tmp_path)), [saved])
+    driver.close()
     assert curves(tmp_path)["a"] == [*sorted(truth.items())[:saved], (saved, saved)]
     assert not list(tmp_path.glob("multistep_draft*"))
 
@@ -61,11 +61,11 @@ def test_what_was_synced_survives_failures_and_kills(tmp_path, limits, kind, see
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, kind, warned):
     limits(RETRY_AFTER=0.001, REWRITE_BYTES=2000)
-    outputs = Outputs(Unreliable(kind, faults=0.5).at(tmp_path), Trouble())
+    driver = Driver(Unreliable(kind, faults=0.5).at(tmp_path))
     for first in range(0, 1000, 20):
-        write(outputs, range(first, first + 20))
-        outputs.sync()
-    outputs.close()
+        write(driver, range(first, first + 20))
+        driver.sync()
+    driver.close()
     assert [step for step, _ in readers.values(tmp_path, "a")] == list(range(1000))
     [warning] = warned()
     assert "cannot write to" in warning
@@ -73,42 +73,42 @@ def test_each_point_is_stored_once_through_any_failure(tmp_path, limits, kind, w
 
 def test_objects_grow_in_number_with_bytes_and_not_with_time(tmp_path):
     """A day of one point a second, with an upload for each ten minutes."""
-    outputs = Outputs(Unreliable("objects").at(tmp_path), Trouble())
+    driver = Driver(Unreliable("objects").at(tmp_path))
     for first in range(0, 86_400, 600):
-        write(outputs, range(first, first + 600))
-        outputs.sync()
-    outputs.close()
+        write(driver, range(first, first + 600))
+        driver.sync()
+    driver.close()
     assert len(readers.event_files(tmp_path)) == 4
     assert list(read_scalars(tmp_path, include_superseded=True)["step"]) == list(range(86_400))
 
 
 def test_a_day_on_a_store_that_cannot_append_has_under_300_files(tmp_path, monkeypatch):
-    outputs = Outputs(Unreliable("refuses appends").at(tmp_path), Trouble())
+    driver = Driver(Unreliable("refuses appends").at(tmp_path))
     for minute in range(1440):
         clock = SimpleNamespace(monotonic=lambda minute=minute: 60 * minute, time=time.time)
         monkeypatch.setattr(folder, "time", clock)
-        write(outputs, [minute])
-        outputs.sync()
-    outputs.close()
+        write(driver, [minute])
+        driver.sync()
+    driver.close()
     assert 250 < len(list(tmp_path.iterdir())) < 300
     assert_all_readers_show(tmp_path, {"a": line(range(1440))})
 
 
 def test_a_draft_becomes_an_event_file_with_no_further_point(tmp_path, limits):
     limits(DRAFT_GROWTH=0.2)
-    outputs = Outputs(Unreliable("refuses appends").at(tmp_path), Trouble())
+    driver = Driver(Unreliable("refuses appends").at(tmp_path))
     for step in range(3):
-        write(outputs, [step])
-        outputs.sync()
+        write(driver, [step])
+        driver.sync()
     wait_for(lambda: curves(tmp_path) == {"a": line(range(3))})
-    outputs.close()
+    driver.close()
 
 
 def test_a_second_writer_may_recover_the_draft_of_one_that_is_alive(tmp_path, warned):
-    first, second = (Outputs(Unreliable("refuses appends").at(tmp_path), Trouble()) for _ in "12")
-    for step, outputs in enumerate([first, first, second, first]):
-        write(outputs, [step])
-        outputs.sync()
+    first, second = (Driver(Unreliable("refuses appends").at(tmp_path)) for _ in "12")
+    for step, driver in enumerate([first, first, second, first]):
+        write(driver, [step])
+        driver.sync()
     first.close()
     second.close()
     assert sorted(step for step, _ in readers.values(tmp_path, "a")) == [0, 1, 2, 3]
@@ -123,11 +123,11 @@ def test_a_file_that_takes_no_more_appends_is_followed_by_another(tmp_path, limi
 
     limits(RETRY_AFTER=0.001)
     monkeypatch.setattr(Location, "append", append)
-    outputs = Outputs(Location(str(tmp_path)), Trouble())
+    driver = Driver(Location(str(tmp_path)))
     for first in range(0, 100, 10):
-        write(outputs, range(first, first + 10))
-        outputs.sync()
-    outputs.close()
+        write(driver, range(first, first + 10))
+        driver.sync()
+    driver.close()
     assert curves(tmp_path) == {"a": line(range(100))}
 
 
@@ -139,10 +139,10 @@ def test_uploads_run_side_by_side(tmp_path):
             return super()._open(path, mode)
 
     together = threading.Barrier(30, timeout=20)
-    outputs = Outputs(Meeting("objects").at(tmp_path), Trouble())
+    driver = Driver(Meeting("objects").at(tmp_path))
     for run in range(150):
-        write(outputs, [0], str(run))
-    outputs.close()
+        write(driver, [0], str(run))
+    driver.close()
     assert not together.broken
     assert len(read_scalars(tmp_path)) == 150
 
@@ -151,18 +151,18 @@ def test_a_hung_mount_is_trouble_like_any_other(tmp_path, monkeypatch, limits, w
     awake, store = threading.Event(), Location._write
     monkeypatch.setattr(Location, "_write", lambda *args: awake.wait() and store(*args))
     limits(LOCAL_PATIENCE=0.1, UNDELIVERED=10_000)
-    outputs = Outputs(Location(str(tmp_path)), Trouble())
+    driver = Driver(Location(str(tmp_path)))
     for first in range(0, 1000, 100):
-        write(outputs, range(first, first + 100))
-        assert not outputs.store.sync()
-        assert outputs.store.backlog <= 10_000
+        write(driver, range(first, first + 100))
+        assert not driver.store.sync()
+        assert driver.store.backlog <= 10_000
     [warning] = warned()
     assert "no answer" in warning
 
     awake.set()
-    wait_for(lambda: not outputs.store.backlog)
-    write(outputs, [1000])
-    outputs.close()
+    wait_for(lambda: not driver.store.backlog)
+    write(driver, [1000])
+    driver.close()
     assert curves(tmp_path) == {"a": line([*range(200), 1000])}
     assert "800 points were dropped" in warned()[1]
 

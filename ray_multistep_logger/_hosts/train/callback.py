@@ -6,15 +6,13 @@ from typing import Any, Literal
 
 from ..._base import checks, limits
 from ..._base.trouble import warn_once
-from ..._files.location import absolute
 from ..._recording import router
-from ..._recording.system.sampler import check_system_metrics
-from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts, check_features
+from ..._runs.alerts.monitor import OnAlert, Rule
 from ..._runs.pointer import remember
-from ..._runs.trackers.tracker import Tracker, check_trackers
+from ..._runs.trackers.tracker import Tracker
 from ..tune.ray_api import live_trainable, paths_of_trainable
 from . import ray_api
-from .controller import Controller, EnclosingTrial, Options
+from .controller import Controller, EnclosingTrial, TrainOptions
 from .reduce import OPERATIONS
 from .worker import RankSetup, Worker
 
@@ -73,18 +71,18 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
         for key, how in rules.items():
             if how not in OPERATIONS:
                 raise ValueError(f"reduce[{key!r}] must be one of {list(OPERATIONS)}, got {how!r}")
-        # A plain dict, because it may be saved with a Tuner and read by later releases.
-        self._options = Options(
-            log_dir=None if log_dir is None else absolute(log_dir, "log_dir"),
-            live_interval=checks.to_interval(live_interval),
+        options = TrainOptions.check(
+            log_dir=log_dir,
+            live_interval=live_interval,
+            hparams=hparams,
+            trackers=trackers,
+            alerts=alerts,
+            on_alert=on_alert,
+            system_metrics=system_metrics,
             ranks=ranks,
             reduce=rules,
-            hparams=checks.to_hparams(hparams),
-            trackers=check_trackers(trackers),
-            alerts=check_alerts(alerts, on_alert),
-            on_alert=on_alert,
-            system_every=check_system_metrics(system_metrics),
-        )._asdict()
+        )
+        self._options = dict(vars(options))
         self._check_ray()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,11 +117,11 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
             "callback in ray.train.RunConfig."
         )
 
-    def _settings(self) -> Options:
-        return Options(**self._options)
+    def _settings(self) -> TrainOptions:
+        return TrainOptions(**self._options)
 
     def _check_ray(self, warn_of: Any = ray_api.OPTIONAL) -> None:
-        check_features(ray_api.CORE, warn_of, ray_api, self._settings().alerts)
+        self._settings().check_ray(ray_api.CORE, warn_of, ray_api)
         if self._settings().trackers:
             ray_api.TRACKERS.require()
 
@@ -158,7 +156,7 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
     def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
         if _controller:
             _controller.poll()
-            _controller.guard.after_poll(worker_group_status, _flush_rank)
+            _controller.judge(worker_group_status, _flush_rank)
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
         if ray_api.is_aborted(current_state):  # Ctrl-C: no other hook follows

@@ -1,58 +1,45 @@
 """The controller's side of one Train run."""
 
 import posixpath
-import time
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._base import hparams, limits
 from ..._base.messages import (
-    ROW,
     SCALAR,
     CheckpointReached,
-    Item,
     Message,
     Points,
+    Progress,
     State,
     Update,
     under,
 )
-from ..._base.trouble import Trouble, warn
+from ..._base.trouble import warn
 from ..._delivery.batch import Origin
 from ..._delivery.mailbox import Address
-from ..._delivery.receiver import Receiver
 from ..._files.location import Location, open_log_dir
-from ..._runs.alerts.monitor import Monitor, OnAlert, Rule
-from ..._runs.driver import Outputs
-from ..._runs.journal.backend import Backend
-from ..._runs.mark_files import MarkFiles
-from ..._runs.run import without_row
-from ..._runs.trackers.tracker import RunInfo, Tracker
+from ..._recording.pulse import pulse_period
+from ..._runs.checkpoints import Checkpoint
+from ..._runs.driver import Driver
+from ..._runs.options import Options
+from ..._runs.pointer import put_pointer
+from ..._runs.run import HOST, Run
+from ..._runs.trackers.tracker import RunInfo
 from . import ray_api, reports
-from .guard import Guard
-from .ranks import RANK_COUNT, RANK_PREFIX, FirstRankOnly, rank_folder, with_new_ranks
+from .ranks import RANK_COUNT, RANK_PREFIX, is_of_no_other_rank, rank_folder, with_new_ranks
 from .reduce import Reducer
 from .to_trial import ToTrial
 from .worker import RankSetup
 
 _ALL_RANKS = "all_ranks"
-_REPORTS = "reports"  # the stream of what the ranks pass to `ray.train.report`
-_FIRST_RANK = rank_folder(0)
 
 
-class Options(NamedTuple):
-    """Each has a default, for callbacks that were saved before it existed."""
-
-    log_dir: str | None = None
-    live_interval: float | None = limits.LIVE_INTERVAL
+@dataclass(frozen=True)
+class TrainOptions(Options):
     ranks: str = "all"
-    reduce: Mapping[str, str] = MappingProxyType({})
-    hparams: str = "searched"
-    trackers: tuple[Tracker, ...] = ()
-    alerts: tuple[Rule, ...] = ()
-    on_alert: OnAlert | None = None
-    system_every: float | None = None
+    reduce: Mapping[str, str] = field(default_factory=dict)
 
 
 class EnclosingTrial(NamedTuple):
@@ -67,85 +54,89 @@ class Controller:
     """`ray` is Ray's own controller, as `ray_api.TrainController` shows it."""
 
     def __init__(
-        self, options: Options, run_context: Any, trial: EnclosingTrial | None, ray: Any
+        self, options: TrainOptions, run_context: Any, trial: EnclosingTrial | None, ray: Any
     ) -> None:
         self.options = options
         self._ray = ray
-        self._trouble = Trouble()
-        self._folder = ray_api.folder_of(run_context)
-        events, self._trial = self._choose(trial)
-        self._outputs = Outputs(
-            events,
-            self._trouble,
-            live_interval=options.live_interval,
-            marks=self._folder,
-            trackers=options.trackers,
-            monitor=(monitor := Monitor(options.alerts, options.on_alert, options.live_interval)),
-        )
-        self._outputs.point_to(None if trial else options.log_dir)
+        home, log_dir = ray_api.folder_of(run_context), open_log_dir(options.log_dir)
+        events = log_dir or home.child("tensorboard")
+        self._trial: ToTrial | None = None
+        if trial:
+            events = log_dir.child(trial.name) if log_dir else trial.folder
+            lag = pulse_period(options.live_interval) + ray.poll_interval
+            self._trial = ToTrial(trial.address, lag) if trial.address else None
+        self._relay = None if log_dir else self._trial
+        self._driver = driver = Driver(home, options, events=events)
+        put_pointer(driver.home_store, home, None if trial else options.log_dir)
         name, resumes = run_context.run_config.name, bool(ray.latest_checkpoint())
-        run_id = self._outputs.mark_files("").run_id(resumes=resumes) if options.trackers else ""
-        info = RunInfo(run_id, name, name, None)
-        self._run = self._outputs.open(info, instead=self._trial, through=self._in_front_of)
-        self._journal, self._validations = self._run.journal, self._run.journal.sibling()
-        self._receiver = Receiver(
-            f"train:{self._folder.path}", lambda _: self._receive, self._trouble
+        run_id = driver.mark_files(home).run_id(resumes=resumes) if options.trackers else ""
+        self._run = Run(
+            driver,
+            RunInfo(run_id, name, name, None),
+            own=rank_folder(0),
+            instead=self._relay,
+            shows=None if options.ranks == "all" else is_of_no_other_rank,
+            around=trial and trial.folder,
         )
-        self.guard = Guard(monitor, self._run, self._receiver, ray, trial and trial.address)
-        self._around = trial and MarkFiles(self._outputs.store, trial.folder)
-        self._reducer = Reducer({}, 0, self._trouble)
+        self._journal, self._validations = self._run.journal, self._run.journal.sibling()
+        self._receiver = driver.listen(f"train:{home.path}", lambda _: self._receive)
+        self._reducer = Reducer({}, 0, driver.trouble)
         self._senders = self._reports = self._reports_before = 0
         self._last_report: object = None
         self._validating: list[tuple[int, dict[str, Any], dict[str, Any]]] = []
+        self._has_news = self._is_starting = False  # since the last poll of the workers
 
-        hidden: list[str] = []
-        config = hparams.settings_or_warn(
-            run_context.train_loop_config or {}, self._trouble, hidden
-        )
-        self._run.configure(config)
-        # Inside Tune, the trial's own row has what was searched.
-        self._has_row = bool(config) and options.hparams in ("all", None if trial else "searched")
+        if options.alerts:
+            driver.monitor.warn_if_no_retries(ray.retries_left())
         if options.log_dir and not trial and not resumes:
             self._warn_if_in_use(events)
-        if self._has_row or options.trackers:
-            hparams.warn_hidden(hidden)
-        self._run.set_status("running")
-        if self._has_row:
-            self._write_row(hparams.START, hparams.start(hparams.to_row(config)))
+        self._run.show_status("running")
+        # Inside Tune, the trial's own row has what was searched.
+        wants_row = options.hparams in ("all", None if trial else "searched")
+        hidden: list[str] | None = None if wants_row or options.trackers else []
+        config = hparams.settings_or_warn(
+            run_context.train_loop_config or {}, driver.trouble, hidden
+        )
+        self._run.configure(config, hparams.to_row(config) if config and wants_row else None)
+        if self._trial:
+            self._trial.tell_of_progress(is_waiting=True)
 
     def start_attempt(self, ranks: int) -> RankSetup:
         if restarts := bool(self._journal.attempt):
             self.poll()  # the old workers are gone, so this is the last of their points
-        needs_all = self.options.ranks == "all" or self.options.reduce or self.guard.allowance
-        self._senders = ranks if needs_all else 1
-        self.guard.start_attempt(ranks)
-        self._reducer = Reducer(self.options.reduce, ranks, self._trouble)
-        path, store = self._ray.latest_checkpoint(), self._outputs.store
-        mark = self._run.find_mark(posixpath.basename(path)) if path else None
-        mark = mark and with_new_ranks(mark, self._senders)
-        self._journal.start([_REPORTS, _ALL_RANKS, *map(rank_folder, range(self._senders))], mark)
-        resume = mark.for_senders() if mark else None
-        count = reports.count_at(resume, self._run.mark_files, store, self._folder) if resume else 0
+        driver, checkpoints = self._driver, self._run.checkpoints
+        timeouts = [one.stall_timeout_s for one in (driver.monitor, self._trial) if one]
+        timeout_s = min(filter(None, timeouts), default=None)
+        needs_all = self.options.ranks == "all" or self.options.reduce or timeout_s
+        self._senders, self._is_starting = ranks if needs_all else 1, True
+        self._reducer = Reducer(self.options.reduce, ranks, driver.trouble)
+        checkpoint, mark, count = None, None, 0
+        if path := self._ray.latest_checkpoint():
+            checkpoint = _to_checkpoint(path)
+            mark = with_new_ranks(checkpoints.find_mark(checkpoint), self._senders)
+            count = reports.count_at(mark, checkpoints.files, driver.store, driver.home)
         self._reports = self._reports_before = count
-        if resume or restarts:
-            self._run.show_restart(count)
-        if system_every := self.options.system_every:
-            self._run.take_readings(self._around)
-        mailbox, interval = self._receiver.mailbox, self.options.live_interval
-        stalls = self.guard.allowance, self._outputs.monitor.kills_stalled
-        address = Address(mailbox, "", self._journal.attempt, interval, *stalls, system_every)
+        senders = list(map(rank_folder, range(self._senders)))
+        resume = self._run.begin(
+            senders,
+            checkpoint,
+            mark=mark,
+            streams=[_ALL_RANKS, *senders],
+            restart=count if checkpoint or restarts else None,
+        )
+        if self._trial:
+            self._trial.tell_of_progress(is_waiting=True)
+        address = self._run.address()._replace(stall_timeout_s=timeout_s)
         return RankSetup(address, resume, self._senders)
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
         if metrics is self._last_report:  # the callback was given twice
             return
-        self._last_report = metrics
+        self._last_report, self._has_news = metrics, True
         self._reports += 1
-        self.guard.note_report()
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             points = reports.report_points(reported, self._reports)
-            updates = self._journal.write(under(rank_folder(rank), [points]), _REPORTS)
-            self._combine(rank, updates, _REPORTS)
+            self._combine(rank, self._run.report(under(rank_folder(rank), [points])), HOST)
         if ray_api.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))
         if report.checkpoint:
@@ -154,35 +145,49 @@ class Controller:
     def poll(self) -> None:
         self._receiver.drain()
         self._plot_validations()
-        if self._trial:
-            self._trial.poll()
+        if self._relay:
+            self._relay.poll()
+
+    def judge(self, status: Any, flush_rank: Callable[[], None]) -> None:
+        """Ray has polled the workers, and acts on their `status` next."""
+        monitor, is_over = self._driver.monitor, bool(status.finished or status.errors)
+        if self._trial and self._is_starting:
+            self._trial.tell_of_workers(self._ray.placement_group())
+        if self._trial and (self._is_starting or self._has_news):
+            self._trial.tell_of_progress()
+        if monitor.rules:
+            # A rank that cannot answer makes Ray wait as long again.
+            seconds = monitor.tick(2 * self._ray.poll_interval + limits.LONGEST_TURN)
+            if is_over and monitor.acts:
+                self._ray.on_every_rank(flush_rank, limits.TRAIN_SHUTDOWN)
+                self._receiver.drain()
+            if self._run.judge(0 if is_over or self._is_starting else seconds) or status.errors:
+                has_retries = self._ray.retries_left() > 0
+                if ending := self._run.end_attempt(has_retries, self._kept, self._rewind):
+                    self._ray.fail(status, *ending)
+        self._is_starting = self._has_news = False
 
     def close(self, status: str) -> None:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
-        self._receiver.close()
-        self.guard.close()
+        self._driver.stop_listening()
         if status == "finished":
             self._reducer.close()
-        if self._has_row and status != "interrupted":
-            self._write_row(hparams.END, hparams.end(failed=status == "failed"))
         self._run.finish(status)
         if self._trial:
             self._trial.close()
-        self._outputs.close()
+        self._driver.close()
 
-    def _choose(self, trial: EnclosingTrial | None) -> tuple[Location, ToTrial | None]:
-        if log_dir := open_log_dir(self.options.log_dir, self._trouble):
-            return log_dir.child(trial.name if trial else ""), None
-        if trial:
-            return trial.folder, ToTrial(trial.address) if trial.address else None
-        return self._folder.child("tensorboard"), None
+    def _kept(self) -> list[Checkpoint]:
+        paths = [*self._ray.kept_checkpoints(), self._ray.latest_checkpoint()]
+        return list(map(_to_checkpoint, filter(None, paths)))
 
-    def _in_front_of(self, backend: Backend) -> Backend:
-        return backend if self.options.ranks == "all" else FirstRankOnly(backend)
+    def _rewind(self, good: list[Checkpoint]) -> None:
+        if good:
+            self._ray.rewind([checkpoint.handle for checkpoint in good])
 
     def _warn_if_in_use(self, log_dir: Location) -> None:
-        names = self._outputs.store.fetch(log_dir.child(_FIRST_RANK).names) or []
+        names = self._driver.store.fetch(log_dir.child(rank_folder(0)).names) or []
         if any("tfevents" in name for name in names):
             warn(
                 f"{log_dir.path} already holds a Train run, and this one starts afresh, so its "
@@ -190,17 +195,13 @@ class Controller:
             )
 
     def _receive(self, origin: Origin, messages: list[Message]) -> None:
-        if self._has_row:  # then that is ours, whatever a framework would put there
-            messages = without_row(messages)
         folder, marks = origin.run, self._journal.marks
-        self.guard.hear(messages)
-        updates = self._journal.write(
-            under(folder, messages), folder, origin.sender, origin.attempt
-        )
+        self._has_news |= any(isinstance(message, (Points, Progress)) for message in messages)
+        updates = self._run.receive(messages, origin, folder)
         self._combine(int(folder.removeprefix(RANK_PREFIX)), updates, _ALL_RANKS)
         match messages[-1:]:
             case [CheckpointReached(number)] if origin.attempt == self._journal.attempt:
-                if len(marks.reached_by(number) - {_REPORTS}) == self._senders:
+                if len(marks.reached_by(number) - {HOST}) == self._senders:
                     marks.reach(_ALL_RANKS, number)  # nothing later can have been combined yet
 
     def _combine(self, rank: int, updates: list[Update], stream: str) -> None:
@@ -218,13 +219,12 @@ class Controller:
     def _keep_mark(self, checkpoint: str) -> None:
         """Ray records the checkpoint next, so its points and its mark have to be stored now."""
         self.poll()
-        self._journal.write([State("", self._reports), State(RANK_COUNT, self._senders)], _REPORTS)
-        self._journal.marks.reach(_REPORTS, self._reports - self._reports_before, checkpoint)
-        kept = [*self._ray.kept_checkpoints(), self._ray.latest_checkpoint() or ""]
-        self._run.mark_files.keep_only([checkpoint, *map(posixpath.basename, kept)])
-        if self._trial:
-            self._trial.sync()
-        self._outputs.sync()
+        self._run.report([State("", self._reports), State(RANK_COUNT, self._senders)])
+        kept = [one.name for one in self._kept()]
+        self._run.checkpoint(checkpoint, kept, self._reports - self._reports_before)
+        if self._relay:
+            self._relay.sync()
+        self._driver.sync()
 
     def _plot_validations(self) -> None:
         """Ray adds what a validation returns to its report's metrics, in any order."""
@@ -237,5 +237,6 @@ class Controller:
                     [points._replace(sub_run="validation", shared=True, may_repeat=True)]
                 )
 
-    def _write_row(self, tag: str, summary: bytes) -> None:
-        self._journal.emit([Update.of_item(_FIRST_RANK, tag, ROW, Item(0, time.time(), summary))])
+
+def _to_checkpoint(path: str) -> Checkpoint:
+    return Checkpoint(posixpath.basename(path), None, path)

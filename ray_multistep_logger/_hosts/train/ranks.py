@@ -1,8 +1,6 @@
 """Each rank is a sub-run of its Train run."""
 
 from ..._base.folders import below, join
-from ..._base.messages import Update
-from ..._runs.journal.backend import Backend
 from ..._runs.journal.marks import Mark, steps_of
 
 RANK_COUNT = "ranks"
@@ -14,17 +12,9 @@ def rank_folder(rank: int) -> str:
     return f"{RANK_PREFIX}{rank}"
 
 
-class FirstRankOnly:
-    """The journal still follows the other ranks, whose steps must resume for `reduce`."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def write(self, updates: list[Update]) -> None:
-        self._backend.write([u for u in updates if _is_shown(u.sub_run.partition("/")[0])])
-
-
-def _is_shown(folder: str) -> bool:
+def is_of_no_other_rank(sub_run: str) -> bool:
+    """For `ranks="rank0"`. The journal still follows the others, which `reduce` needs."""
+    folder = sub_run.partition("/")[0]
     return folder == rank_folder(0) or not folder.startswith(RANK_PREFIX)
 
 

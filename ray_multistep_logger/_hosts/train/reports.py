@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..._base import checks, limits
-from ..._base.messages import SCALAR, Points, Resume, pack_point
+from ..._base.messages import SCALAR, Points, pack_point
 from ..._base.nested import leaves
 from ..._base.trouble import warn
 from ..._files.location import Location
 from ..._files.store import Store
+from ..._runs.journal.marks import Mark, steps_of
 from ..._runs.mark_files import MarkFiles
 
 PREFIX = "ray/train/"
@@ -33,18 +34,23 @@ def report_points(metrics: Mapping[Any, Any], step: int) -> Points:
     return Points("", SCALAR, scalars)
 
 
-def count_at(resume: Resume, marks: MarkFiles, store: Store, folder: Location) -> int:
+def count_at(mark: Mark, marks: MarkFiles, store: Store, folder: Location) -> int:
     """Give the number of reports up to the checkpoint. Ray's own count does not go back."""
-    if not resume.guessed:
-        return int(resume.states[""])
+    if mark.at:
+        return int(mark.states[""])
     if marks.is_empty():
         with suppress(ValueError, KeyError, TypeError):
             stored = json.loads(store.fetch(folder.child(_FILE_OF_0_1).read) or b"")
             return int(stored["reports_at_checkpoint"])
-    steps = [s for keys in resume.steps.values() for k, s in keys.items() if k.startswith(PREFIX)]
+    steps = [
+        s
+        for keys in steps_of(mark.curves).values()
+        for k, s in keys.items()
+        if k.startswith(PREFIX)
+    ]
     if steps:
         warn(
             "multistep_marks/ has no record of the checkpoint that this run resumes, so its "
             f"reports are counted on from the last stored report, number {max(steps)}."
         )
-    return int(max(steps, default=resume.count_from or 0))
+    return int(max(steps, default=mark.count_from or 0))

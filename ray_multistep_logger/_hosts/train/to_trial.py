@@ -1,19 +1,35 @@
-"""The back end of a Train run inside a Tune trial."""
+"""What a Train run tells the Tune trial around it."""
+
+from typing import Any
 
 from ..._base import limits
-from ..._base.messages import Relayed, StoreNow, Update
+from ..._base.messages import Progress, Relayed, Reservation, StoreNow, Update
 from ..._delivery.mailbox import Address
 from ..._delivery.outbox import Outbox
 
 
 class ToTrial:
-    """The Tune driver writes the updates as sub-runs of the trial, wherever its events go."""
+    """As a back end, it has the Tune driver write the updates as sub-runs of the trial.
 
-    def __init__(self, address: Address) -> None:
+    The trial may have a `Stalled` rule, and then hears how the run does, up to `lag` seconds late.
+    """
+
+    def __init__(self, address: Address, lag: float) -> None:
+        self.stall_timeout_s = address.stall_timeout_s
         self._outbox = Outbox(address)
+        self._lag = lag
 
     def write(self, updates: list[Update]) -> None:
         self._outbox.add([Relayed(updates)])
+
+    def tell_of_progress(self, *, is_waiting: bool = False) -> None:
+        if self.stall_timeout_s:
+            self._outbox.add([Progress(is_waiting, self._lag)])
+            self._outbox.flush()
+
+    def tell_of_workers(self, placement_group: Any) -> None:
+        self._outbox.add([Reservation(placement_group)])
+        self._outbox.flush()
 
     def poll(self) -> None:
         self._outbox.flush()
@@ -23,5 +39,6 @@ class ToTrial:
         self._outbox.wait_for_receipt(limits.REMOTE_PATIENCE)
 
     def close(self) -> None:
+        self.tell_of_progress()
         self._outbox.close()
         self._outbox.warn_of_unsent()

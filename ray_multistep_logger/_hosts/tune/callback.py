@@ -9,13 +9,11 @@ from ray.tune.logger import TBXLoggerCallback
 
 from ..._base import checks, limits, summaries
 from ..._base.trouble import warn_once
-from ..._files.location import absolute
-from ..._recording.system.sampler import check_system_metrics
-from ..._runs.alerts.monitor import OnAlert, Rule, check_alerts, check_features
-from ..._runs.options import Options
-from ..._runs.trackers.tracker import Tracker, check_trackers
+from ..._runs.alerts.monitor import OnAlert, Rule
+from ..._runs.trackers.tracker import Tracker
 from . import ray_api, ray_controller
 from .experiment import LIVE_COPIES, Experiment
+from .options import TuneOptions
 
 
 class _ThisThread(threading.local):
@@ -83,18 +81,18 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
                 f"result_step_key must be a str, got {checks.describe(result_step_key)}"
             )
         prefix = result_prefix.rstrip("/")
-        # A plain dict, because it is saved with a Tuner and read by later releases.
-        self._options = Options(
-            log_dir=None if log_dir is None else absolute(log_dir, "log_dir"),
-            live_interval=checks.to_interval(live_interval),
-            hparams=checks.to_hparams(hparams),
+        options = TuneOptions.check(
+            log_dir=log_dir,
+            live_interval=live_interval,
+            hparams=hparams,
+            trackers=trackers,
+            alerts=alerts,
+            on_alert=on_alert,
+            system_metrics=system_metrics,
             result_prefix=prefix and checks.to_key(prefix),
             result_step_key=result_step_key,
-            trackers=check_trackers(trackers),
-            alerts=check_alerts(alerts, on_alert),
-            on_alert=on_alert,
-            system_every=check_system_metrics(system_metrics),
-        )._asdict()
+        )
+        self._options = dict(vars(options))
         self._check_ray()
 
     def setup(self, *args: Any, **info: Any) -> None:
@@ -130,11 +128,11 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
     def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
         _this_thread.close()
 
-    def _settings(self) -> Options:
-        return Options(**self._options)
+    def _settings(self) -> TuneOptions:
+        return TuneOptions(**self._options)
 
     def _check_ray(self) -> None:
-        check_features(ray_api.CORE, ray_api.OPTIONAL, ray_controller, self._settings().alerts)
+        self._settings().check_ray(ray_api.CORE, ray_api.OPTIONAL, ray_controller)
 
     def _experiment(self, trial: Any) -> Experiment:
         if _this_thread.experiment is None:

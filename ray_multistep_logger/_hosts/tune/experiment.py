@@ -3,23 +3,21 @@
 import posixpath
 import time
 from collections import OrderedDict, deque
-from functools import partial
 from typing import Any
 
 from ..._base import limits
 from ..._base.messages import Points
-from ..._base.trouble import Trouble, warn
+from ..._base.trouble import warn
 from ..._delivery.batch import Packed
-from ..._delivery.mailbox import Address
-from ..._delivery.receiver import Receiver, Write
+from ..._delivery.receiver import Write
 from ..._files.folder import SUFFIX
 from ..._files.location import PROBE, open_log_dir
-from ..._runs.alerts.monitor import Monitor
-from ..._runs.driver import Outputs
-from ..._runs.options import Options
+from ..._runs.driver import Driver
+from ..._runs.pointer import put_pointer
 from . import carrier, ray_api
 from .guard import Guard
 from .joining import TrialJoiner
+from .options import TuneOptions
 from .trial import confirm
 from .trial_run import TrialRun
 
@@ -31,17 +29,19 @@ LIVE_COPIES += [f"*/*[0-9]/*/{name}" for name in ("tensors.tsv", "metadata.tsv",
 class Experiment:
     """Every method may be called twice for one event, by two callbacks, and then acts once."""
 
-    def __init__(self, options: Options, first_trial: Any) -> None:
+    def __init__(self, options: TuneOptions, first_trial: Any) -> None:
         self._options = options
-        self._trouble = Trouble()
-        self._monitor = Monitor(options.alerts, options.on_alert, options.live_interval)
-        self._monitor.warn_if_no_retries(first_trial.max_failures)
-        self._outputs = self._open(first_trial)
+        home, log_dir = (
+            ray_api.paths_of_trial(first_trial).experiment,
+            open_log_dir(options.log_dir),
+        )
+        live_copy = None if log_dir else ray_api.staging_folder(first_trial)
+        self._driver = Driver(home, options, events=log_dir or home, live_copy=live_copy)
+        self._driver.monitor.warn_if_no_retries(first_trial.max_failures)
+        put_pointer(self._driver.home_store, home, options.log_dir if log_dir else None)
         # A trial waits while Tune handles its result, so that is written once its next step runs.
         self._unwritten: deque[tuple[TrialRun, list[Packed], list[Points]]] = deque()
-        self._receiver = Receiver(
-            ray_api.paths_of_trial(first_trial).experiment.path, self._find, self._trouble
-        )
+        self._receiver = self._driver.listen(home.path, self._find)
         self._joiner = TrialJoiner(self._receiver)
         self._all_trials: list[Any] = []
         self._runs: dict[str, TrialRun] = {}  # by folder
@@ -53,9 +53,7 @@ class Experiment:
         self._last_result: dict[str, Any] | None = None
         self._guard = None
         if options.alerts:
-            self._guard = Guard(
-                self._monitor, self._receiver, self._runs, self._run, self._catch_up
-            )
+            self._guard = Guard(self._driver.monitor, self._runs, self._run, self._catch_up)
         given = {kind.__name__ for c in ray_api.callbacks() for kind in type(c).__mro__}
         for tracker in options.trackers:
             if tracker.replaces in given:
@@ -74,15 +72,13 @@ class Experiment:
         self._receiver.settle(folder)
         if (saved := ray_api.latest_checkpoint(trial)) and saved.trial_folder in self._runs:
             self._runs[saved.trial_folder].hand_on(saved.name)
-        resume, interval = run.start(), self._options.live_interval
+        resume = run.start()
         before = self._by_actor.get(run.actor, run)
         if before is not run and before.actor == run.actor:
             before.actor = None  # what that actor's `setup()` started no longer logs for it
         self._by_actor[run.actor] = run
         self._unfinished[trial.trial_id] = trial
-        stalls = self._monitor.allowance, self._monitor.kills_stalled
-        address = Address(self._receiver.mailbox, folder, run.journal.attempt, interval, *stalls)
-        self._joiner.join(trial, address._replace(system_every=self._options.system_every), resume)
+        self._joiner.join(trial, run.run.address(), resume)
 
     def add_result(self, trial: Any, result: dict[str, Any]) -> None:
         if result is not self._last_result:
@@ -101,7 +97,7 @@ class Experiment:
             run.start()
         elif not self._unfinished.pop(trial.trial_id, None):
             return
-        run.finish(failed=failed)
+        run.run.finish("failed" if failed else "finished")
         self._finished.append((time.monotonic() + limits.RELEASE_AFTER, run))
         if not self._unfinished:
             # No hook runs while the last workers shut down, so replace a dead mailbox now.
@@ -128,42 +124,21 @@ class Experiment:
 
     def sync(self) -> None:
         self._catch_up()
-        self._outputs.sync()
+        self._driver.sync()
 
     def close(self) -> None:
         if self._guard:
             self._guard.close()
         self._write_results()
-        self._receiver.close()
+        self._driver.stop_listening()
         for run in self._runs.values():
             run.write_waiting()
         self._joiner.poll()
-        for trial in self._unfinished.values():
-            self._run(trial).interrupt()
-        self._outputs.close()
-
-    def _open(self, trial: Any) -> Outputs:
-        paths = ray_api.paths_of_trial(trial)
-        root = paths.experiment
-        options = self._options
-        open_outputs = partial(
-            Outputs,
-            live_interval=options.live_interval,
-            marks=root,
-            trackers=options.trackers,
-            monitor=self._monitor,
-        )
-        if log_dir := open_log_dir(self._options.log_dir, self._trouble):
-            outputs = open_outputs(log_dir, self._trouble)
-        else:
-            live_copy = ray_api.staging_folder(trial)
-            outputs = open_outputs(root, self._trouble, live_copy=live_copy)
-        outputs.point_to(self._options.log_dir if log_dir else None)
-        return outputs
+        self._driver.close()
 
     def _run(self, trial: Any) -> TrialRun:
         if (folder := ray_api.folder_of(trial)) not in self._runs:
-            self._runs[folder] = TrialRun(trial, self._outputs, self._options, self._trouble)
+            self._runs[folder] = TrialRun(trial, self._driver, self._options)
         return self._runs[folder]
 
     def _find(self, folder: str) -> Write | None:
@@ -181,7 +156,7 @@ class Experiment:
     def _write_results(self) -> None:
         while self._unwritten:
             run, batches, points = self._unwritten.popleft()
-            if run.has_just_saved and run.journal.marks.is_waiting():
+            if run.has_just_saved and run.run.journal.marks.is_waiting():
                 self._receiver.drain()  # a lineage needs the mark ahead of this result
             run.has_just_saved = False
             for packed in batches:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from ..._base import limits
-from ..._delivery.receiver import Receiver
 from ..._runs.alerts.monitor import Monitor
 from ..._runs.alerts.watch import Ending
 from . import ray_controller
@@ -19,13 +18,11 @@ class Guard:
     def __init__(
         self,
         monitor: Monitor,
-        receiver: Receiver,
         runs: dict[str, TrialRun],
         run_of: Callable[[Any], TrialRun],
         catch_up: Callable[[], None],
     ) -> None:
         self._monitor = monitor
-        self._receiver = receiver
         self._runs = runs
         self._run_of = run_of
         self._catch_up = catch_up
@@ -50,26 +47,25 @@ class Guard:
     def _advance(self, seconds: float) -> None:
         starting = {}
         for trial, actor, is_starting in self._tune.trials_with_actors():
-            run = self._run_of(trial)
+            trial_run = self._run_of(trial)
             if is_starting:
                 if actor not in self._starting:
-                    run.watch.restart_clock([])
+                    trial_run.run.watch.restart_clock([])
                 starting[actor] = self._starting.get(actor, 0) + seconds
-            if not is_starting or run.begun_in_setup or starting[actor] > limits.ACTOR_START:
-                run.watch.advance(seconds, self._receiver, partial(self._is_own_silence, trial))
+            if not is_starting or trial_run.is_in_setup() or starting[actor] > limits.ACTOR_START:
+                trial_run.run.judge(seconds, partial(self._is_own_silence, trial))
         self._starting = starting
 
     def _is_own_silence(self, trial: Any) -> bool:
         self._catch_up()
         return not self._tune.is_keeping_waiting(trial)
 
-    def _settle(self, run: TrialRun) -> bool:
+    def _settle(self, trial_run: TrialRun) -> bool:
         """Tell whether the trial's attempt was ended."""
-        acts = run.watch.action() != "warn"
-        if acts and self._tune.end(run.trial, run.reservation):
+        if trial_run.run.judge() and self._tune.end(trial_run.trial, trial_run.reservation):
             return True
-        if not (acts and run.begun_in_setup):  # or else Tune is about to start it
-            run.watch.settle()
+        if not trial_run.is_in_setup():  # or else Tune is about to start it
+            trial_run.run.watch.settle()
         return False
 
     def _before_decision(self, trial: Any) -> bool:
@@ -80,5 +76,4 @@ class Guard:
     def _before_failure(self, trial: Any) -> Ending | None:
         """It may be failing by itself, and the rules still say whether and how it is retried."""
         self._catch_up()
-        run = self._run_of(trial)
-        return run.watch.conclude(ray_controller.has_retries(trial), run.rewind)
+        return self._run_of(trial).end_attempt()

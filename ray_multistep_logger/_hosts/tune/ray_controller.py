@@ -4,7 +4,6 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from ..._base.ray_names import Feature
@@ -47,16 +46,8 @@ def own_checkpoints(trial: Any) -> list[Saved]:
     return [saved for saved in found if saved.trial_folder == folder_of(trial)]
 
 
-def is_stored(saved: Saved) -> bool:
-    """A PBT donor may have deleted it since."""
-    checkpoint = saved.result.checkpoint
-    with suppress(OSError):
-        return bool(checkpoint.filesystem.get_file_info(checkpoint.path).type.name != "NotFound")
-    return False
-
-
-def rewind_trial(trial: Any, good: list[Saved]) -> None:
-    rewind(trial.run_metadata.checkpoint_manager, [saved.result for saved in good])
+def rewind_trial(trial: Any, good: list[Any]) -> None:
+    rewind(trial.run_metadata.checkpoint_manager, good)
 
 
 def rewind(manager: Any, good: list[Any]) -> None:

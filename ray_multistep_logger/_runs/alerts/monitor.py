@@ -9,7 +9,6 @@ from typing import Any
 from ..._base import limits
 from ..._base.checks import describe
 from ..._base.patterns import matches
-from ..._base.ray_names import Feature
 from ..._base.trouble import some_of, warn
 from ..._recording.pulse import pulse_period
 from ...alerts import Alert, NotFinite, OutOfRange, Stalled
@@ -36,20 +35,6 @@ def check_alerts(alerts: Any, on_alert: Any) -> tuple[Rule, ...]:
     return tuple(dict.fromkeys(given))
 
 
-def check_features(core: Feature, optional: Sequence[Feature], host: Any, rules: Any) -> None:
-    """`host` has the features `STALLS`, `ENDING` and `RETRYING`."""
-    core.require()
-    for rule in rules:
-        if isinstance(rule, Stalled):
-            host.STALLS.require()
-        if rule.action != "warn":
-            host.ENDING.require()
-        if rule.action == "retry":
-            host.RETRYING.require()
-    for feature in optional:
-        feature.warn_if_off()
-
-
 class Monitor:
     def __init__(
         self,
@@ -64,7 +49,7 @@ class Monitor:
         self.acts = any(rule.action != "warn" for rule in rules)
         self.kills_stalled = any(rule.action != "warn" for rule in self.stall_rules)
         times = (time for rule in self.stall_rules for time in (rule.seconds, rule.first) if time)
-        self.allowance = min(times, default=None)
+        self.stall_timeout_s = min(times, default=None)
         self.due: dict[str, None] = {}  # the folders of runs that have something to settle
         self._hook = Hook(on_alert) if on_alert else None
         self._rules_by_key: dict[str, list[PointRule]] = {}

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from ..._base import summaries
 from ..._base.folders import join
-from ..._base.messages import SCALAR, Item, Message, Update
+from ..._base.messages import NOTE, SCALAR, Item, Message, Update
 from ..._base.trouble import Trouble
 from ...alerts import Alert
-from ..journal.backend import NOTE
 from ..journal.marks import Mark
 from . import places
 from .monitor import Monitor
@@ -32,11 +31,17 @@ class Ending(NamedTuple):
 
 
 class Watch:
-    """Whoever owns the run calls `settle` once `monitor.due` has its folder."""
+    """`record` writes an item with its key and kind. `monitor.due` tells when to `settle`."""
 
-    def __init__(self, name: str, folder: str, monitor: Monitor, trouble: Trouble) -> None:
-        self.emit: Callable[[list[Update]], None] = lambda updates: None  # the journal's
-        self.sub_run = ""  # the one that gets the record of alerts
+    def __init__(
+        self,
+        name: str,
+        folder: str,
+        monitor: Monitor,
+        trouble: Trouble,
+        record: Callable[[str, str, Item], None],
+    ) -> None:
+        self._write = record
         self.found: list[Streak | Stall] = []
         self._name, self._folder = name, folder
         self._monitor = monitor
@@ -144,8 +149,8 @@ class Watch:
         self._step = max(int(now * 1000), self._step + 1)
         text = Item(self._step, now, summaries.text(KEY, _text(alert)))
         note = Item(0, now, json.dumps({"alert": alert._asdict() | {"sub_run": sub_run}}))
-        self.emit([Update.of_item(self.sub_run, KEY, "text", text)])
-        self.emit([Update.of_item(self.sub_run, "", NOTE, note)])
+        self._write(KEY, "text", text)
+        self._write("", NOTE, note)
 
 
 def _text(alert: Alert) -> str:

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._base.messages import (
+    NOTE,
     SCALAR,
     Attachment,
+    Backend,
     CheckpointReached,
     Item,
     Message,
@@ -24,7 +26,6 @@ from ..._base.messages import (
     count_points,
 )
 from ..._base.trouble import Trouble
-from .backend import NOTE, Backend
 from .curves import AttemptCurves
 from .mark_builder import MarkBuilder
 from .marks import Curves, Mark, overlay, steps_of
@@ -35,7 +36,10 @@ _CURRENT = object()
 
 
 class Journal:
-    """`store_mark` takes a checkpoint's name and its mark, and `hear` the messages that count."""
+    """`store_mark` takes a checkpoint's name and its mark, and `hear` the messages that count.
+
+    With `shows`, the back ends get only the sub-runs for which that is true.
+    """
 
     def __init__(
         self,
@@ -44,8 +48,10 @@ class Journal:
         store_mark: Callable[[str, Mark], None],
         trouble: Trouble,
         hear: Callable[[list[Message], str], None] | None = None,
+        shows: Callable[[str], bool] | None = None,
     ) -> None:
         self.name = name
+        self._shows = shows
         self._hear = hear
         self.attempt = 0  # the id of the one attempt whose messages count
         self.system: SystemCurves | None = None  # once it is known when the run first started
@@ -114,7 +120,8 @@ class Journal:
                 case Points():
                     update, last = self._curves.add(message, sender or stream)
                     part.curves.setdefault(update.sub_run, {}).update(last)
-                    updates += [update] * bool(update.new)
+                    if update.new:
+                        updates.append(update)
                 case Attachment():
                     updates.append(Update.of_item(*message))
                 case Relayed():  # those curves are no part of our marks
@@ -136,6 +143,8 @@ class Journal:
 
     def emit(self, updates: list[Update]) -> None:
         """Hand updates to the back ends, as they are."""
+        if self._shows:
+            updates = [update for update in updates if self._shows(update.sub_run)]
         if self._noted is not None:
             for sub_run in {update.sub_run for update in updates}:
                 if self._noted.get(sub_run) != self._at:
@@ -166,7 +175,8 @@ class Journal:
             is_new, shown = sub_run not in self._earlier, self._earlier.setdefault(sub_run, {})
             cut = {k: p for k, p in keys.items() if isinstance(p, bytes) and shown.get(k) != p}
             shown.update(cut)
-            updates += [Update(sub_run, SCALAR, {}, cut, [])] * bool(cut or is_new)
+            if cut or is_new:
+                updates.append(Update(sub_run, SCALAR, {}, cut, []))
         self._advance()  # the copies belong neither to the mark nor to the new attempt
         self.emit(updates)
         if note is not None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from ..._base import limits
 from ..._base.hparams import Setting
-from ..._base.messages import ATTACHED, POINT, SCALAR, Update, bytes_in, count_in, pack_point
-from ..journal.backend import NOTE
+from ..._base.messages import ATTACHED, NOTE, POINT, SCALAR, Update, bytes_in, count_in, pack_point
 from .backlog import CONFIG, Backlog, Call
 from .calls import RESTART, THINNED, make_call
 from .feed import Feed, QueuedRun
