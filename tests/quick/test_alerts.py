@@ -336,3 +336,24 @@ def test_log_to_warns_of_a_stall_with_a_stack_that_shows_no_value(tmp_path, limi
     assert (alert.key, alert.step, alert.value >= 0.3) == (None, None, True)
     assert "in stuck_here" in alert.stacks
     assert "hunter" not in alert.stacks
+
+
+def test_rules_fire_after_a_setup_that_logged_and_raised(network, tmp_path):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            log("loss", 1, 0)
+            if not run.trial.run_metadata.num_failures:
+                raise RuntimeError("on purpose")
+
+    run = Tune(network, tmp_path, max_failures=1, alerts=[NotFinite(action="fail")])
+    with pytest.raises(RuntimeError, match="on purpose"):
+        run.start(Model)
+    assert run.ray.before_failure(run.trial) is None
+    run.trial.run_metadata.num_failures += 1
+    run.kill()
+    run.start(Model)
+    log("loss", NAN, 1)
+    flush()
+    [ending] = wait_for(lambda: run.poll() or run.ray.endings)
+    run.end()
+    assert "'loss' is nan at step 1" in ending.message

@@ -376,3 +376,17 @@ def test_the_tasks_of_setup_stop_logging_when_the_actor_moves_on(network, tmp_pa
     run.end()
     assert curves(run.folder / "s") == {"a": line([0, 1])}
     assert "1 came late" in warned()[-1]
+
+
+def test_tune_closes_while_only_the_task_of_a_setup_has_logged(network, tmp_path):
+    class Raises(Model):
+        def setup(self, config):
+            with in_a_task(sub_run("s")):
+                log_series("a", [0, 1])
+            raise RuntimeError("on purpose")
+
+    run = Tune(network, tmp_path)
+    with pytest.raises(RuntimeError, match="on purpose"):
+        run.start(Raises)
+    run.end()
+    assert curves(run.folder / "s") == {"a": line([0, 1])}

@@ -71,10 +71,7 @@ class TrialRun:
     def write_waiting(self) -> None:
         """A trial that Tune has never started has no actor to tell its tasks from others by."""
         for origin, messages in self._waiting:
-            is_ours = not (self.actor or ray_api.latest_checkpoint(self.trial))
-            self._write(
-                origin._replace(attempt=self.run.journal.attempt) if is_ours else origin, messages
-            )
+            (self._write if self.actor else self._write_from_setup)(origin, messages)
         self._waiting.clear()
 
     def to_points(self, result: dict[str, Any]) -> list[Points]:
