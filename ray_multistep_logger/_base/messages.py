@@ -216,9 +216,12 @@ def under(folder: str, messages: list[Message]) -> list[Message]:
     """Move messages into a sub-run."""
     if not folder:
         return messages
-    return [
-        m._replace(sub_run=join(folder, m.sub_run))
-        if isinstance(m, Points | Attachment | Readings | State)
-        else m
-        for m in messages
-    ]
+
+    def moved(message: Any) -> Any:
+        if isinstance(message, Relayed):
+            return Relayed(list(map(moved, message.updates)))
+        if isinstance(message, Points | Attachment | Readings | State | Update):
+            return message._replace(sub_run=join(folder, message.sub_run))
+        return message
+
+    return list(map(moved, messages))

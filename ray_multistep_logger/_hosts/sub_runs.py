@@ -48,6 +48,11 @@ _visits: ContextVar[tuple[_Visit, ...]] = ContextVar("ray_multistep_logger.visit
 _idle: list[Sender] = []  # used again, so that the driver knows few senders however many tasks run
 
 
+def entered_path() -> str:
+    """Give that of this thread's sub-run, even where nothing is kept of what it logs."""
+    return next((visit.path for visit in reversed(_visits.get())), "")
+
+
 class SubRun:
     """Pickled ones name this class."""
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from posixpath import dirname
 from typing import Any
 
 from .._base import hparams
@@ -31,6 +32,7 @@ class StoredRun:
         self.parent: StoredRun | None = None  # the nearest above it
         self.owner = self
         self.members: dict[str, StoredRun] = {}  # of an owner, by sub-run. It is itself the first
+        self.noted = [self]  # of an owner: itself, and the first rank of each Train run
         self.is_trial = False  # as Ray's own files show
         self._trouble = Trouble()
         self._params: tuple[int, dict[str, Any]] | None = None
@@ -45,22 +47,30 @@ class StoredRun:
 
     def notes(self, field: str) -> list[dict[str, Any]]:
         """Give the run's notes that have a field. A Train run's are in its first rank's folder."""
-        return [note for folder in self._noted() for _, note in folder.notes if field in note]
+        return [note for run in self._noted() for _, note in run.folder.notes if field in note]
 
     def stored_status(self) -> str | None:
         """A trial's own status goes before that of a Train run inside it."""
-        for folder in self._noted():
-            for _, note in reversed(folder.notes):
+        for run in self._noted():
+            for _, note in reversed(run.folder.notes):
                 if "status" in note:
                     return str(note["status"])
         return None
 
     def row_status(self) -> str | None:
-        ends = (folder.row[hparams.END] for folder in self._noted() if hparams.END in folder.row)
+        rows = (run.folder.row for run in self._noted())
+        ends = (row[hparams.END] for row in rows if hparams.END in row)
         return next(map(parsing.row_status, ends), None)
 
     def alerts(self) -> list[dict[str, Any]]:
-        return sorted((note["alert"] for note in self.notes("alert")), key=lambda a: a["wall_time"])
+        """A Train run that is a sub-run of a trial has named its ranks from its own folder."""
+        found = []
+        for run in self._noted():
+            for alert in (note["alert"] for _, note in run.folder.notes if "alert" in note):
+                if alert["sub_run"] is not None:
+                    alert = alert | {"sub_run": join(dirname(run.sub_run), alert["sub_run"])}
+                found.append(alert)
+        return sorted(found, key=lambda alert: alert["wall_time"])
 
     def alert_marks(self) -> list[tuple[str | None, int | None, float, str]]:
         """Give each alert's key if that is one of this folder's, its step, time and message."""
@@ -108,9 +118,8 @@ class StoredRun:
     def config(self) -> dict[str, hparams.Value]:
         return hparams.to_row(self.settings())
 
-    def _noted(self) -> list[FolderReader]:
-        members = self.owner.members
-        return [members[name].folder for name in ("", "rank_0") if name in members]
+    def _noted(self) -> list["StoredRun"]:
+        return self.owner.noted
 
     def _read_params(self) -> dict[str, Any]:
         """PBT changes the file as a trial starts again."""

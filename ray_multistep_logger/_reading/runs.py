@@ -92,10 +92,14 @@ class StoredRuns:
         for run in self.runs.values():
             is_rank = RANK.fullmatch(posixpath.basename(run.path))
             has_notes = any("status" in note or "trial" in note for _, note in run.folder.notes)
-            is_head = run.is_trial or not run.folder.files or (has_notes and not is_rank)
+            is_in_trial = run.parent and (run.parent.owner.is_trial or run.parent.notes("trial"))
+            is_train_run = not run.folder.files and not is_in_trial
+            is_head = run.is_trial or is_train_run or (has_notes and not is_rank)
             above = run.parent.owner if run.parent and not is_head else None
             run.owner, run.members = above if above and _takes(above, run) else run, {}
-            run.owner.members[run.sub_run] = run
+            run.owner.members[run.sub_run], run.noted = run, []
+            if posixpath.basename(run.sub_run) in ("", "rank_0"):
+                run.owner.noted.append(run)
 
     def _rays_status(self, run: StoredRun) -> str | None:
         if not run.is_trial:

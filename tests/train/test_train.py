@@ -1,6 +1,7 @@
 """Ray Train, with a trainer that needs no framework."""
 
 import copy
+import json
 import os
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import ray.train
 from ray.tune.integration.ray_train import TuneReportCallback
 
 import readers
+from command import multistep
 from helpers import checkpoint_at, first_time, line, mailboxes, save_warnings, step_in, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
@@ -22,7 +24,9 @@ from ray_multistep_logger import (
     log_image,
     log_text,
     read_scalars,
+    sub_run,
 )
+from ray_multistep_logger.alerts import OutOfRange
 from readers import assert_all_readers_show, curves
 from tuning import run, trainer
 
@@ -173,6 +177,22 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
         assert curves(folder / "rank_0") == {"a": [(0, case), (1, case)]}
         assert curves(folder / "all_ranks") == {"a": [(0, case), (1, case)]}
         assert curves(folder, results=True)["ray/tune/score"] == [(1, case)]
+
+
+def test_each_fit_of_a_trial_goes_to_the_sub_run_that_it_is_called_in(tmp_path):
+    def trial(config):
+        for fold in range(2):
+            callback = MultiStepTrainCallback(alerts=[OutOfRange("a", high=0)])
+            with sub_run(f"fold_{fold}"):
+                loop = partial(lambda fold: log("a", fold, 0), fold)
+                trainer(loop, tmp_path / f"train-{fold}", callback, workers=1).fit()
+
+    folder = run(trial, tmp_path)
+    for fold in range(2):
+        assert curves(folder / f"fold_{fold}/rank_0") == {"a": [(0, fold)]}
+    frame = read_scalars(folder, keys="a")
+    assert [key for key, *_ in frame.attrs["alerts"]["fold_1/rank_0"]] == ["a"]
+    assert len(json.loads(multistep("show", "--json", folder))) == 1
 
 
 def test_a_forgotten_callback_names_the_fix(tmp_path):

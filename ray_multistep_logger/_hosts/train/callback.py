@@ -10,6 +10,7 @@ from ..._recording import router
 from ..._runs.alerts.monitor import OnAlert, Rule
 from ..._runs.pointer import remember
 from ..._runs.trackers.tracker import Tracker
+from ..sub_runs import entered_path
 from ..tune.ray_api import live_trainable, paths_of_trainable
 from . import ray_api
 from .controller import Controller, EnclosingTrial, TrainOptions
@@ -195,4 +196,5 @@ def _enclosing_trial() -> EnclosingTrial | None:
         return None
     paths = paths_of_trainable(trainable)
     folder = paths.experiment.child(paths.trial_folder)
-    return EnclosingTrial(router.scope().recorder.address(), paths.trial_folder, folder)
+    address = router.scope().recorder.address()
+    return EnclosingTrial(address, paths.trial_folder, folder, entered_path())

@@ -48,6 +48,7 @@ class EnclosingTrial(NamedTuple):
     address: Address | None  # None if the Tune run lacks our callback
     name: str
     folder: Location
+    sub_run: str = ""  # in which `fit()` was called
 
 
 class Controller:
@@ -62,9 +63,9 @@ class Controller:
         events = log_dir or home.child("tensorboard")
         self._trial: ToTrial | None = None
         if trial:
-            events = log_dir.child(trial.name) if log_dir else trial.folder
+            events = (log_dir.child(trial.name) if log_dir else trial.folder).child(trial.sub_run)
             lag = pulse_period(options.live_interval) + ray.poll_interval
-            self._trial = ToTrial(trial.address, lag) if trial.address else None
+            self._trial = ToTrial(trial.address, trial.sub_run, lag) if trial.address else None
         self._relay = None if log_dir else self._trial
         self._driver = driver = Driver(home, options, events=events)
         put_pointer(driver.home_store, home, None if trial else options.log_dir)

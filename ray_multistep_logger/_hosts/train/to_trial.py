@@ -14,9 +14,9 @@ class ToTrial:
     The trial may have a `Stalled` rule, and then hears how the run does, up to `lag` seconds late.
     """
 
-    def __init__(self, address: Address, lag: float) -> None:
+    def __init__(self, address: Address, sub_run: str, lag: float) -> None:
         self.stall_timeout_s = address.stall_timeout_s
-        self._outbox = Outbox(address)
+        self._outbox = Outbox(address, sub_run)
         self._lag = lag
 
     def write(self, updates: list[Update]) -> None:
