@@ -23,6 +23,7 @@ class History:
     windows: dict = field(default_factory=dict)  # the open ones, each as its point so far
     saved_steps: dict = field(default_factory=dict)  # each curve's last at the latest checkpoint
     set_step: int | None = None
+    owned_step: int | None = None  # the one that was set at this attempt's latest checkpoint
 
     def last_step(self, curve):
         if curve in self.windows:
@@ -48,6 +49,7 @@ class History:
 
     def save(self):
         self.close()
+        self.owned_step = self.set_step
         self.saved_steps = {curve: self.last_step(curve) for curve in self.curves}
 
     def leftovers(self, resumed):

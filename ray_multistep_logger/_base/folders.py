@@ -30,3 +30,10 @@ def below(folder: str, sub_run: str) -> str | None:
     if folder and not f"{sub_run}/".startswith(f"{folder}/"):
         return None
     return sub_run[len(folder) :].lstrip("/")
+
+
+def nearest(by_sub_run: dict[str, int] | None, sub_run: str) -> int | None:
+    """Give the entry of a sub-run, or else that of the nearest one above it."""
+    while by_sub_run and sub_run and sub_run not in by_sub_run:
+        sub_run = sub_run.rpartition("/")[0]
+    return by_sub_run.get(sub_run) if by_sub_run else None

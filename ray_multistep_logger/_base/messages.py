@@ -85,9 +85,13 @@ class State(NamedTuple):
 
 
 class CheckpointReached(NamedTuple):
-    """All earlier messages of the sender come before the checkpoint, and all later ones after."""
+    """All earlier messages of the sender come before the checkpoint, and later ones after it.
 
-    checkpoint: str | int  # its name on Tune, and the number of its report on Train
+    The exception is a curve's next point, if that is at the checkpoint's own step.
+    """
+
+    checkpoint: str | int  # its name, or on Train the number of its report
+    steps: dict[str, int] | None = None  # its own, by sub-run. Each holds for those below it too
 
 
 class Config(NamedTuple):
@@ -220,6 +224,8 @@ def under(folder: str, messages: list[Message]) -> list[Message]:
     def moved(message: Any) -> Any:
         if isinstance(message, Relayed):
             return Relayed(list(map(moved, message.updates)))
+        if isinstance(message, CheckpointReached) and message.steps:
+            return message._replace(steps={join(folder, n): s for n, s in message.steps.items()})
         if isinstance(message, Points | Attachment | Readings | State | Update):
             return message._replace(sub_run=join(folder, message.sub_run))
         return message

@@ -58,10 +58,10 @@ class Outbox:
             self._size -= batch.size
             self._confirmed, self._sent = batch.end, max(self._sent, batch.end)
 
-    def ride(self, checkpoint: str | None = None) -> list[Packed]:
+    def ride(self, checkpoint: CheckpointReached | None = None) -> list[Packed]:
         """Give the batches for a result, which may be that of a checkpoint."""
         if checkpoint is not None:
-            self.add([CheckpointReached(checkpoint)])
+            self.add([checkpoint])
         size = sum(batch.size for batch in self._after(self._sent))
         room = min(limits.SEND_EARLY, limits.RIDE_BUDGET - self._ridden)
         # In the mailbox, a checkpoint stays behind what tasks have put there before it.

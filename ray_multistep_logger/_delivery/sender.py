@@ -62,15 +62,16 @@ class Sender:
         """Give the batches for a result, which may be that of a checkpoint."""
         batches: list[Packed] = []
         self.note_report()
+        reached = None if checkpoint is None else self._reached(checkpoint)
         self.recorder.then(
-            lambda: batches.extend(self._outbox.ride(checkpoint)), closing=checkpoint is not None
+            lambda: batches.extend(self._outbox.ride(reached)), closing=bool(reached)
         )
         return batches
 
     def reach(self, checkpoint: str | int) -> None:
         """Send a checkpoint message that has no result to ride in."""
         self.note_report()
-        self.recorder.then(partial(self._outbox.add, [CheckpointReached(checkpoint)]), closing=True)
+        self.recorder.then(partial(self._outbox.add, [self._reached(checkpoint)]), closing=True)
         self.recorder.flush()
 
     def note_report(self) -> None:
@@ -87,6 +88,9 @@ class Sender:
         done = self.recorder.close(patience)
         self._outbox.warn_of_unsent()
         return done
+
+    def _reached(self, checkpoint: str | int) -> CheckpointReached:
+        return CheckpointReached(checkpoint, self.recorder.buffer.steps_now())
 
     def _start_watching(self) -> None:
         is_main = not (self._is_part or self.recorder.in_task)  # a trial's or a rank's own

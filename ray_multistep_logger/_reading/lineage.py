@@ -5,6 +5,7 @@ import math
 from bisect import bisect_left
 from typing import Any, NamedTuple
 
+from .._base.folders import nearest
 from .._base.messages import is_system
 from .._files.location import Location
 from .._files.reader import FolderReader
@@ -22,6 +23,7 @@ class Piece(NamedTuple):
     start: float = 0
     stop: float = math.inf
     is_last: bool = True
+    owned: tuple[int | None, float] = (None, 0)  # points at that step count up to that place too
 
     def span(self, key: str) -> Span | None:
         if (log := self.folder.logs.get(key)) is None:
@@ -32,11 +34,13 @@ class Piece(NamedTuple):
         def index(place: float) -> int:
             return bisect_left(range(len(log)), place, key=lambda i: log.read(i, i + 1)["place"][0])
 
-        return Span(
-            log,
-            index(self.start) if self.start else 0,
-            None if self.stop == math.inf else index(self.stop),
-        )
+        start = index(self.start) if self.start else 0
+        if self.stop == math.inf:
+            return Span(log, start)
+        stop, (step, place) = index(self.stop), self.owned
+        while step is not None and stop < index(place) and log.read(stop, stop + 1)["step"] == step:
+            stop += 1
+        return Span(log, start, stop)
 
 
 def restarts_of(run: StoredRun, pieces: list[Piece]) -> list[float] | None:
@@ -64,19 +68,20 @@ class Family:
         """Give each sub-run's pieces, oldest first. A run that is no trial has only its own."""
         pieces: dict[str, list[Piece]] = {}
         trial: StoredRun | None = owner
-        until = math.inf
+        until, steps = math.inf, None
         while trial:
             starts = trial.notes("trial")
             start: dict[str, Any] = next((n for n in reversed(starts) if n["at"] < until), {})
             for sub_run, member in trial.members.items():
                 who = starts[0]["trial"] if starts else trial.source.name or member.name
                 places = _place(member.folder, start.get("at", 0)), _place(member.folder, until)
-                piece = Piece(member.folder, who, *places, is_last=until == math.inf)
+                owned = nearest(steps, sub_run), _place(member.folder, until + 1)
+                piece = Piece(member.folder, who, *places, until == math.inf, owned)
                 pieces.setdefault(sub_run, []).insert(0, piece)
             if not start.get("from"):
                 break
             # With no mark to go by, all that came before this start counts.
-            until = min(start["mark"] or start["at"], start["at"])
+            until, steps = min(start["mark"] or start["at"], start["at"]), start.get("steps")
             trial = self._trial(trial.location.parent().child(start["from"]))
         return pieces
 

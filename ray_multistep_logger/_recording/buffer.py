@@ -1,6 +1,6 @@
 """A recorder's unsent points, and its steps, sub-run by sub-run."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class SubRunBuffer:
         self.windows: dict[str, Window] = {}
         self.items: list[tuple[str, str, Item]] = []  # each with its key and kind
         self.current: SetStep = parent.current if parent else SetStep()
+        self.step_of_framework: Callable[[], int | None] | None = None  # an adapter gives it
         self.shared = False  # in a `sub_run`, to which other processes may log too
         self.resumed_steps: dict[str, int] = {}  # each key's last step at the resumed checkpoint
         self.writers: dict[str, str] = {}  # the sub-run that each writer's folder was given
@@ -179,6 +180,17 @@ class Buffer:
             if own != (one.parent and one.parent.current.step, {}, {}):
                 state[name] = own
         return state
+
+    def steps_now(self) -> dict[str, int]:
+        """Give the steps that a checkpoint would own: those that are set, or a framework's."""
+        steps = {}
+        for name, one in list(self.sub_runs.items()):
+            step = one.current.step
+            if step is None and one.step_of_framework:
+                step = one.step_of_framework()
+            if step is not None:
+                steps[name] = step
+        return steps
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, (step, writers, *more) in state.items():  # release 0.2 had no more

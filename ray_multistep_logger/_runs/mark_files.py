@@ -52,7 +52,8 @@ class MarkFiles:
             return mark
         files = self._files(checkpoint)
         stored = self._store.fetch(lambda: [file.read() for file in files], limits.MARK_PATIENCE)
-        return max(filter(None, map(Mark.decode, stored or ())), key=lambda m: m.at, default=None)
+        whole = filter(None, map(Mark.decode, stored or ()))
+        return max(whole, key=lambda mark: (mark.at, mark.revision), default=None)
 
     def keep_only(self, checkpoints: Collection[str]) -> None:
         for dropped in set(self.checkpoints).difference(checkpoints):

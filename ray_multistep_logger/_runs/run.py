@@ -117,7 +117,7 @@ class Run:
             note = {"trial": self._info.trial_id, "from": None}
             if mark:
                 source = posixpath.relpath((donor or self._home).path, self._driver.home.path)
-                note |= {"from": source, "mark": mark.at or None}
+                note |= {"from": source, "mark": mark.at or None, "steps": mark.steps}
         self.watch.begin(processes)
         self.journal.start([HOST, *(streams or processes)], mark, own=not donor, note=note)
         self.is_live, self._is_finished = True, False

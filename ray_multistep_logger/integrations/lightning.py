@@ -9,6 +9,7 @@ import weakref
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._base import checks
@@ -99,6 +100,8 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
         """It is called as a Trainer starts, which nothing else tells a logger of."""
         trainer = getattr(model, "_trainer", None)
         self._trainer, self._offsets = trainer and weakref.ref(trainer), {}
+        if trainer and not rank_zero_only.rank:
+            self._scope().buffer.step_of_framework = partial(_step_of, self._trainer)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if rank_zero_only.rank:
@@ -143,6 +146,14 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
             marked = self._scope().buffer.resumed_steps.get(key)
             self._offsets[key] = _validation_batches(trainer) if marked is None else marked + 1
         return self._offsets[key]
+
+
+def _step_of(reference: Any) -> int | None:
+    """Give the step at which a Trainer logs what it has just done, which may follow a save."""
+    if not (trainer := reference()) or trainer.state.fn != "fit" or trainer.state.finished:
+        return None
+    is_counted = trainer.lightning_module._current_fx_name == "on_train_epoch_end"
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped - is_counted)
 
 
 def _validation_batches(trainer: Any) -> int:

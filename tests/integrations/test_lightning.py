@@ -1,4 +1,4 @@
-"""The Lightning logger, with no cluster."""
+"""The Lightning logger."""
 
 import importlib
 from dataclasses import dataclass, field
@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 import lightning
 import pytest
 import torch
+from ray import tune
 
 import readers
+from helpers import first_time
 from ray_multistep_logger import log_to, read_scalars, sub_run
 from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
 from readers import curves, steps
+from tuning import run
 
 DATA = torch.utils.data.DataLoader(torch.ones(3, 1))
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 1}
@@ -142,3 +145,26 @@ def test_hyperparameters_that_come_too_late_for_the_row_are_named(tmp_path, warn
             logger.log_hyperparams(values)
     [warning] = warned()
     assert "not the later 'b'" in warning
+
+
+@pytest.mark.usefixtures("cluster")
+def test_an_epochs_loss_that_is_logged_after_its_checkpoint_survives_a_crash(tmp_path):
+    def train(config):
+        from ray.tune.integration.pytorch_lightning import TuneReportCheckpointCallback
+
+        class Crashes(model_for(lightning.pytorch)):
+            def training_step(self, batch, index):
+                if self.global_step == 10 and first_time(tmp_path / "crashed"):
+                    raise RuntimeError("on purpose")
+                self.log("loss", loss := self.linear(batch).sum(), on_step=False, on_epoch=True)
+                return loss
+
+        saved = tune.get_checkpoint()
+        reporting = TuneReportCheckpointCallback(on="train_epoch_end")
+        options = {"callbacks": [reporting], "enable_checkpointing": False, "limit_val_batches": 0}
+        lightning.Trainer(logger=MultiStepLightningLogger(), max_epochs=5, **options).fit(
+            Crashes(), ckpt_path=saved and f"{saved.path}/checkpoint"
+        )
+
+    folder = run(train, tmp_path, max_failures=1)
+    assert steps(curves(folder)["loss"]) == [2, 5, 8, 11, 14]

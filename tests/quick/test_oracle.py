@@ -79,7 +79,7 @@ class Oracle(RuleBasedStateMachine):
         for name in self.failures:
             self.patch.setattr(Location, name, self.failing(name, getattr(Location, name)))
         self.run, self.ranks, self.history, self.leftovers = None, 1, History(), []
-        self.stale, self.mailbox_died = [], False
+        self.stale, self.mailbox_died, self.saved = [], False, {}
         self.alerts, self.expected_alerts, self.bad_in_a_row = [], [], 0
         self.rules = {"alerts": RULES, "on_alert": self.alerts.append}
 
@@ -100,16 +100,30 @@ class Oracle(RuleBasedStateMachine):
     def logs(self, calls):
         for name, key, gives_step in calls[:6]:
             last, set_ = self.history.last_step((name, key)), self.history.set_step
-            gives_step |= set_ is not None and set_ <= last
+            is_owned = set_ == self.history.owned_step is not None
+            gives_step |= set_ is not None and (set_ <= last or (is_owned and key == "window"))
             point = self.point(last + 2 if gives_step else last + 1 if set_ is None else set_)
             self.history.add((name, key), point)
             for rank in self.each_rank():
                 with sub_run(name) if name else contextlib.nullcontext():
                     record(key, point.value * (rank + 1), point.step if gives_step else None)
+            if (
+                is_owned
+                and not gives_step
+                and last == self.history.saved_steps.get((name, key), -1)
+            ):
+                [*self.saved.values()][-1].add((name, key), point)
+                self.deliver()
+
+    def deliver(self):
+        """Send the points before a crash can lose them."""
+        self.heal()
+        self.flushes(polls=False)
+        self.drain()
 
     @rule(signs=st.lists(st.sampled_from([-1, -1, 1]), min_size=1, max_size=4))
     def may_diverge(self, signs):
-        """All ranks do so together. The points are sent before a crash can lose them."""
+        """All ranks do so together."""
         for sign in signs:
             point = self.point(self.history.last_step(("", "risky")) + 1)
             self.history.add(("", "risky"), point := point._replace(value=sign * point.value))
@@ -117,13 +131,11 @@ class Oracle(RuleBasedStateMachine):
             self.expected_alerts += [point.step] * (self.bad_in_a_row == 2)
             for rank in self.each_rank():
                 log("risky", point.value * (rank + 1), point.step)
-        self.heal()
-        self.flushes(polls=False)
-        self.drain()
+        self.deliver()
 
     @rule(ends=st.booleans())
     def sets_the_step(self, ends):
-        self.history.set_step = None if ends else next(self.serials)
+        self.history.set_step = None if ends else 1000 * next(self.serials)
         for _ in self.each_rank():
             set_step(self.history.set_step)
 
@@ -201,7 +213,7 @@ class Oracle(RuleBasedStateMachine):
     def resume(self, saved):
         resumed = copy.deepcopy(saved or History())
         self.leftovers += self.history.leftovers(resumed)
-        self.history, self.bad_in_a_row = resumed, 0
+        self.history, self.bad_in_a_row, resumed.owned_step = resumed, 0, None
 
     def check(self, folder, rank):
         self.checks.append(
@@ -244,10 +256,10 @@ class Model(tune.Trainable):
         return {"score": self.score}
 
     def save_checkpoint(self, directory):
-        return {"history": self.history}
+        return {"saved": self.saved}
 
     def load_checkpoint(self, state):
-        self.history = state["history"]
+        self.saved = state["saved"]
 
 
 class TuneOracle(Oracle):
@@ -277,7 +289,7 @@ class TuneOracle(Oracle):
     def start(self, trial):
         self.unheard = []
         self.run.start(Model, trial)
-        self.resume(getattr(self.run.actor, "history", None))
+        self.resume(self.saved.get(getattr(self.run.actor, "saved", None)))
         if not self.history.curves:
             self.history.add(("", "baseline"), Point(0, 1, next(self.serials), 1))
 
@@ -301,7 +313,8 @@ class TuneOracle(Oracle):
         if logs:
             self.logs([("", "a", False)])
         self.history.save()
-        self.run.actor.history = self.history
+        self.run.actor.saved = next(self.serials)
+        self.saved[self.run.actor.saved] = copy.deepcopy(self.history)
         self.run.save()
 
     @rule(new_driver=st.booleans())
@@ -352,7 +365,7 @@ class TrainOracle(Oracle):
 
     @initialize(ranks=st.integers(1, 3))
     def begin(self, ranks):
-        self.run, self.saved = Train(self.folder, reduce={"*": "sum"}, **self.rules), {}
+        self.run = Train(self.folder, reduce={"*": "sum"}, **self.rules)
         self.start(ranks)
 
     def each_rank(self):
@@ -381,6 +394,7 @@ class TrainOracle(Oracle):
         before, self.reported_to = self.reported_to, list(self.network.mailboxes.values())
         if not before or before != self.reported_to:
             self.history.close()
+            self.history.owned_step = None
         if saves:
             self.history.save()
             self.saved[f"saved/{point.serial}"] = copy.deepcopy(self.history)

@@ -8,6 +8,7 @@ import pytest
 import readers
 from helpers import line
 from memory_tracker import Memory
+from ray_multistep_logger import read_scalars
 from ray_multistep_logger._base import hparams
 from ray_multistep_logger._base.messages import (
     POINT,
@@ -35,9 +36,9 @@ def points(steps, value=None, key="a", sub_run=""):
     return Points(sub_run, SCALAR, {key: data})
 
 
-def start(folder, name="", **options):
-    driver = Driver(Location(str(folder)), Options(**options))
-    return driver, Run(driver, RunInfo("id", "run", None, "trial"), name)
+def start(folder, **options):
+    driver = Driver(Location(str(folder.parent)), Options(**options))
+    return driver, Run(driver, RunInfo("id", "run", None, "trial"), folder.name)
 
 
 def save(run, name, *reached):
@@ -133,3 +134,32 @@ def test_a_retry_goes_back_to_before_the_bad_point(tmp_path, kept, has_retries, 
     run.receive([points([0], math.nan)])
     assert run.judge()
     driver.close()
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_checkpoint_owns_its_step(tmp_path, warned, is_finished):
+    driver, run = start(tmp_path)
+    run.begin()
+    for key in ("just after", "again", "other axis"):
+        run.receive([points(range(3), key=key)])
+    run.receive([CheckpointReached("saved", {"": 5, "fold": 7})])
+    if is_finished:
+        run.checkpoint("saved")
+    run.receive([points([5, 6], key="just after"), points([5], -1, "again")])
+    run.receive([points([3], key="other axis"), points([4, 5], key="other axis")])
+    run.receive([points([5], sub_run="task"), points([7, 8], sub_run="fold")])
+    if not is_finished:
+        run.checkpoint("saved")
+    driver.close()
+
+    driver, run = start(tmp_path)
+    steps = run.begin([""], Checkpoint("saved")).steps
+    run.receive([points([5], key="again")])
+    driver.close()
+    assert (steps["task"], steps["fold"]) == ({"a": 5}, {"a": 7})
+    kept = line([0, 1, 2, 5])
+    assert curves(tmp_path) == {"just after": kept, "again": kept, "other axis": line(range(3))}
+    frame = read_scalars(tmp_path, keys="just after", lineage=True)
+    assert list(frame["step"])[:4] == [0, 1, 2, 5]
+    assert len(frame) == 4 or not is_finished  # no host hears of a checkpoint so late
+    assert warned() == []

@@ -202,8 +202,9 @@ class Controller:
         self._combine(int(folder.removeprefix(RANK_PREFIX)), updates, _ALL_RANKS)
         match messages[-1:]:
             case [CheckpointReached(number)] if origin.attempt == self._journal.attempt:
+                # Nothing later can have been combined yet.
                 if len(marks.reached_by(number) - {HOST}) == self._senders:
-                    marks.reach(_ALL_RANKS, number)  # nothing later can have been combined yet
+                    self._journal.write(under(_ALL_RANKS, messages[-1:]), _ALL_RANKS)
 
     def _combine(self, rank: int, updates: list[Update], stream: str) -> None:
         combined: list[Message] = []

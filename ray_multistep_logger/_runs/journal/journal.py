@@ -99,7 +99,9 @@ class Journal:
         self._relayed.clear()
         self._curves.forget()
         streams = list(self.marks.streams)
-        self.marks: MarkBuilder = MarkBuilder(Mark(0, {}, {}), streams, self._stamp_and_store)
+        self.marks: MarkBuilder = MarkBuilder(
+            Mark(0, {}, {}), streams, self._stamp, self._store_mark
+        )
 
     def write(
         self, messages: list[Message], stream: str = "", sender: str = "", attempt: Any = _CURRENT
@@ -119,7 +121,7 @@ class Journal:
             match message:
                 case Points():
                     update, last = self._curves.add(message, sender or stream)
-                    part.curves.setdefault(update.sub_run, {}).update(last)
+                    self.marks.add(stream, update, last)
                     if update.new:
                         updates.append(update)
                 case Attachment():
@@ -131,7 +133,7 @@ class Journal:
                 case CheckpointReached():
                     self.emit(updates[emitted:])
                     emitted = len(updates)
-                    self.marks.reach(stream, message.checkpoint)
+                    self.marks.reach(stream, message.checkpoint, steps=message.steps)
         self.emit(updates[emitted:])
         known = self._curves.last, self._earlier, self.marks.base.curves
         for one in readings:
@@ -154,11 +156,11 @@ class Journal:
 
     def _begin(self, mark: Mark, base: Mark, streams: Iterable[str]) -> None:
         self._curves = AttemptCurves(self.name, mark, self._earlier, self._trouble)
-        self.marks = MarkBuilder(base, streams, self._stamp_and_store)
+        self.marks = MarkBuilder(base, streams, self._stamp, self._store_mark)
 
-    def _stamp_and_store(self, checkpoint: str, mark: Mark) -> None:
+    def _stamp(self) -> int:
         self._cut_back()
-        self._store_mark(checkpoint, mark._replace(at=self._advance()))
+        return self._advance()
 
     def _as_ours(self, update: Update) -> Update:
         """A curve that is new to a Train run's journal may be one that we have passed on before."""

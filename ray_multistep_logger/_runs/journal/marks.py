@@ -29,14 +29,16 @@ class Mark(NamedTuple):
     curves: Curves
     states: dict[str, Any]  # by the sub-run of their sender
     count_from: int | None = None  # for other keys, if not 0
+    steps: dict[str, int] | None = None  # that the checkpoint owns, as in `CheckpointReached`
+    revision: int = 0  # grows as points of those steps come
 
     def updated(self, *others: "Mark") -> "Mark":
-        """Give a copy, in which later marks' curves and states win."""
+        """Give a copy, in which later marks' curves and states win. It has only their steps."""
         mark = self._replace(curves={}, states={})
         for part in self, *others:
             overlay(mark.curves, part.curves)
             mark.states.update(part.states)
-        return mark
+        return mark._replace(steps={n: s for one in others for n, s in (one.steps or {}).items()})
 
     def for_senders(self) -> Resume:
         seen: dict[Any, dict[str, int]] = {}  # ranks mostly agree, and then share one pickled dict
