@@ -77,6 +77,9 @@ class Network:
     def is_running(self):
         return True
 
+    def before_shutdown(self, job):
+        return lambda: None
+
     def node(self):
         return "node"
 

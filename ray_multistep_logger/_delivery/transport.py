@@ -3,6 +3,7 @@
 Nothing here starts a cluster, as Ray's own calls would, or imports Ray where it is not in use.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,21 @@ from .mailbox import MultiStepMailbox
 class RayTransport:
     def is_running(self) -> bool:
         return _running() is not None
+
+    def before_shutdown(self, job: Callable[[], object]) -> Callable[[], None]:
+        """Have `ray.shutdown()` do a job first, until the function that this gives is called."""
+        ray = sys.modules["ray"]
+        if not hasattr(original := ray.shutdown, "jobs"):
+
+            @functools.wraps(original)
+            def shutdown(*args: Any, **kwargs: Any) -> Any:
+                for one in list(vars(shutdown)["jobs"]):
+                    one()
+                return original(*args, **kwargs)
+
+            vars(shutdown)["jobs"], vars(ray)["shutdown"] = [], shutdown
+        ray.shutdown.jobs.append(job)
+        return functools.partial(ray.shutdown.jobs.remove, job)
 
     def node(self) -> str:
         return str(sys.modules["ray"].get_runtime_context().get_node_id())

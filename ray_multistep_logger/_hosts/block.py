@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from .._base import limits
@@ -104,7 +105,7 @@ class LocalRun:
         return 0
 
     def close(self) -> None:
-        self._driver.stop_listening()
+        self._stop_listening()
         self._run.finish(self.outcome)
         self._driver.close()
         atexit.unregister(self.recorder.close)
@@ -113,7 +114,14 @@ class LocalRun:
         """There is no mailbox until a sub-run is sent to a Ray task."""
         if make and not self._driver.receiver and transport.current.is_running():
             self._driver.listen(uuid.uuid4().hex, lambda _: self._receive)
+            stop = partial(self.recorder.then, self._stop_listening)
+            self._unhook = transport.current.before_shutdown(stop)
         return self._run.address() if self._driver.receiver else None
+
+    def _stop_listening(self) -> None:
+        if self._driver.receiver:
+            self._driver.stop_listening()
+            self._unhook()
 
     def _receive(self, origin: Origin, messages: list[Message]) -> None:
         self._run.receive(messages, origin)

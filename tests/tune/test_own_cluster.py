@@ -266,3 +266,23 @@ def test_a_writer_on_s3_stores_at_flush_and_at_exit_whatever_was_imported_first(
     copy = s3.download("logs", tmp_path / "copy")
     assert curves(copy) == {"a": line(range(200))}
     assert (copy / "00000/default/tensors.tsv").read_text() == "1.0\t1.0\n" * 2
+
+
+def test_a_block_keeps_its_tasks_points_if_ray_is_shut_down_inside_it(tmp_path):
+    source = """
+        import ray
+        from ray_multistep_logger import log, log_to, sub_run
+
+        def work(sub, first):
+            with sub:
+                for step in range(first, first + 100):
+                    log("a", step, step)
+
+        with log_to("run"):
+            for first in (0, 100):
+                ray.init(address="local", num_cpus=1, include_dashboard=False)
+                ray.get(ray.remote(work).remote(sub_run("task"), first))
+                ray.shutdown()
+    """
+    assert our_warnings(run_script(tmp_path, source)) == []
+    assert curves(tmp_path / "run/task") == {"a": line(range(200))}
