@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import posixpath
 from bisect import bisect_left
 from typing import Any, NamedTuple
 
@@ -82,7 +83,8 @@ class Family:
                 break
             # With no mark to go by, all that came before this start counts.
             until, steps = min(start["mark"] or start["at"], start["at"]), start.get("steps")
-            trial = self._trial(trial.location.parent().child(start["from"]))
+            folder = trial.location.parent().child(start["from"])
+            trial = self._trial(folder._replace(path=posixpath.normpath(folder.path)))
         return pieces
 
     def _trial(self, folder: Location) -> StoredRun | None:

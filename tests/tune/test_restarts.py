@@ -251,3 +251,18 @@ def test_an_evaluator_from_setup_logs_for_its_own_attempt_only(tmp_path, warned,
     assert curves(folder / "evaluation") == {"accuracy": [(0, 1), (1, 1), (2, 2), (3, 2)]}
     [warning] = warned()
     assert "2 points were dropped: 2 came late" in warning
+
+
+def test_a_checkpoint_that_is_given_to_tune_run_is_a_restore_and_no_exploit(tmp_path, warned):
+    def train(config):
+        first = step_in(tune.get_checkpoint())
+        log_series("a", range(first, first + 3))
+        tune.report({"score": 1}, checkpoint=checkpoint_at(tmp_path, 3, tune.Checkpoint))
+        log("a", -1)
+
+    [saved] = run(train, tmp_path, name="first").glob("checkpoint_*")
+    folder = run(train, tmp_path, name="second", restore=str(saved))
+    assert readers.texts(folder, "ray/tune/pbt_exploit") == []
+    assert curves(folder) == {"a": [*line([3, 4, 5]), (6, -1)]}
+    assert list(read_scalars(folder, keys="a", lineage=True)["value"]) == [*range(6), -1]
+    assert warned() == []

@@ -7,6 +7,7 @@ from ..._base import hparams, summaries
 from ..._base.folders import join
 from ..._base.messages import Item, Message, Points, Reservation, Resume, StoreNow, Update
 from ..._delivery.batch import Origin
+from ..._files.location import Location
 from ..._runs.alerts.watch import Ending
 from ..._runs.checkpoints import Checkpoint
 from ..._runs.driver import Driver
@@ -61,7 +62,7 @@ class TrialRun:
         self.run.configure(self._config.settings, self._config.row() if needs_row else None)
         if self._options.trackers:
             hparams.warn_hidden(self._config.hidden)
-        if saved and saved.trial_folder != self._folder:
+        if saved and saved.trial_folder != self._folder and _is_of_this_experiment(saved):
             self._note_exploit(saved.metrics)
         if saved:  # `setup()` has repeated itself, and so have its tasks
             self._waiting.clear()
@@ -128,9 +129,12 @@ class TrialRun:
         return self.run.begin([""], saved and self._to_checkpoint(saved), restart=restart)
 
     def _to_checkpoint(self, saved: ray_api.Saved) -> Checkpoint:
+        stored = saved.result.checkpoint
+        folder = Location.on(stored.filesystem, stored.path).parent()
+        if _is_of_this_experiment(saved):  # which may have been moved since
+            folder = self._driver.home.child(saved.trial_folder)
         is_own = saved.trial_folder == self._folder
-        folder = None if is_own else self._driver.home.child(saved.trial_folder)
-        return Checkpoint(saved.name, folder, saved.result)
+        return Checkpoint(saved.name, None if is_own else folder, saved.result)
 
     def _rewind(self, good: list[Checkpoint]) -> str | None:
         if self._train_has_saved:
@@ -172,3 +176,8 @@ class TrialRun:
         tag = join(self._options.result_prefix, "pbt_exploit")
         item = Item(step, time.time(), summaries.text(tag, self._config.exploit_note(donor)))
         self.run.journal.emit([Update.of_item("", tag, "text", item)])
+
+
+def _is_of_this_experiment(saved: ray_api.Saved) -> bool:
+    """One that was given to `tune.run(restore=...)` comes with no result."""
+    return "trial_id" in saved.metrics
