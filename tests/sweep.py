@@ -49,9 +49,9 @@ def write_sweep(folder):
         (home / "params.json").write_text(json.dumps({"lr": RATES[trial % 5], "seed": trial // 5}))
         if trial == RUNNING:
             local = LocalRun(str(home), Options())
-            local.outcome = "running"
             with router.block(local.recorder):
                 train(trial)
+                local.close_as("running")
             continue
         alerts = []
         rules = [NotFinite(), *[Stalled(0.2)] * (trial == STALLED)]

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from .._runs.driver import Driver
 from .._runs.options import Options
 from .._runs.run import Run
 from .._runs.trackers.tracker import RunInfo, Tracker
+from . import sigterm
 
 
 @contextmanager
@@ -57,10 +59,18 @@ def log_to(
         try:
             yield
         except BaseException as error:
-            if not (isinstance(error, SystemExit) and not error.code):
-                has_failed = isinstance(error, (Exception, SystemExit))
-                local.outcome = "failed" if has_failed else "interrupted"
+            local.close_as(_status_after(error))
             raise
+        local.close_as("finished")
+
+
+def _status_after(error: BaseException) -> str:
+    if not isinstance(error, SystemExit):
+        return "failed" if isinstance(error, Exception) else "interrupted"
+    # A handler of SIGTERM exits with its number, or raises a class of its own, as Lightning's does.
+    if error.code in (signal.SIGTERM, 128 + signal.SIGTERM) or type(error) is not SystemExit:
+        return "interrupted"
+    return "failed" if error.code else "finished"
 
 
 class LocalRun:
@@ -71,7 +81,7 @@ class LocalRun:
 
     def __init__(self, directory: str, options: Options | None = None, **recording: Any) -> None:
         location, interval = Location.parse(directory), limits.LOCAL_LIVE_INTERVAL
-        self.outcome = "finished"
+        self._status = "interrupted"
         self._driver = Driver(location, options or Options(live_interval=interval))
         info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
         self._run = Run(self._driver, info, own="" if options else None)
@@ -84,6 +94,12 @@ class LocalRun:
             start_sampling(self.recorder, options.system_every)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
         atexit.register(self.recorder.close)
+        sigterm.watch(self.recorder.close)
+
+    def close_as(self, status: str) -> None:
+        self._status = status
+        self.recorder.close()
+        sigterm.unwatch(self.recorder.close)
 
     def add(self, messages: list[Message]) -> None:
         self._run.receive(messages)
@@ -106,7 +122,7 @@ class LocalRun:
 
     def close(self) -> None:
         self._stop_listening()
-        self._run.finish(self.outcome)
+        self._run.finish(self._status)
         self._driver.close()
         atexit.unregister(self.recorder.close)
 

@@ -36,7 +36,7 @@ class Target:
         self._claim = claim
         self._address: Any = None  # of the run in which it was last pickled
         self._guest: Recorder | None = None
-        self._own: Recorder | None = None
+        self._own: LocalRun | None = None
 
     @classmethod
     def for_folder(cls, directory: str, *, comment: str | None, nests: bool = False) -> "Target":
@@ -74,20 +74,20 @@ class Target:
         if outer.recorder is not router.OUTSIDE:
             return outer
         with _opening:
-            if self._own is None or not self._own.is_open:
+            if self._own is None or not self._own.recorder.is_open:
                 self._own = self._open_own()
-            self.last = outer, Scope(self._own)
+            self.last = outer, Scope(self._own.recorder)
             return self.last[1]
 
     def flush(self) -> None:
-        for recorder in (self._own, self._guest, router.scope().recorder):
+        for recorder in (self._own and self._own.recorder, self._guest, router.scope().recorder):
             if recorder:
                 recorder.flush()
 
     def close(self) -> None:
         own, self._own = self._own, None
         if own is not None:
-            own.close()
+            own.close_as("finished")
         self.flush()
 
     def _inside(self, outer: Scope) -> Scope:
@@ -95,15 +95,15 @@ class Target:
             return outer.child(claim_name(outer, self._directory, self._sub_run, self._claim))
         return outer.child(self._sub_run)
 
-    def _open_own(self) -> Recorder:
+    def _open_own(self) -> LocalRun:
         """A child process runs no exit handler, unless `multiprocessing` does that."""
         managed = multiprocessing.parent_process() is not None
         eager = limits.EAGER_IN_CHILD if managed else math.inf if router.forked else 0
-        own = LocalRun(self._directory, eager=eager, rules=router.OUTSIDE.rules).recorder
+        own = LocalRun(self._directory, eager=eager, rules=router.OUTSIDE.rules)
         if managed:
-            multiprocessing.util.Finalize(self, own.close, exitpriority=0)
+            multiprocessing.util.Finalize(self, own.close_as, ["finished"], exitpriority=0)
         else:
-            weakref.finalize(self, own.close).atexit = False
+            weakref.finalize(self, own.close_as, "finished").atexit = False
         return own
 
 

@@ -5,13 +5,24 @@ import itertools
 import random
 import signal
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from ray import tune
 
+from helpers import start_script
 from in_memory import Tune
-from ray_multistep_logger import SummaryWriter, flush, log, log_series, log_to, read_scalars
+from ray_multistep_logger import (
+    SummaryWriter,
+    flush,
+    log,
+    log_series,
+    log_to,
+    read_scalars,
+    summarize,
+)
+from ray_multistep_logger._hosts import sigterm
 
 
 @contextlib.contextmanager
@@ -101,8 +112,43 @@ def test_ctrl_c_loses_no_point_whose_call_had_returned(tmp_path, limits, seed):
     assert stored(tmp_path)["a"] in (list(range(returned)), list(range(returned + 1000)))
 
 
-def test_no_handler_of_ours_is_installed(tmp_path):
-    before = [signal.getsignal(number) for number in signal.valid_signals()]
-    with log_to(tmp_path):
-        log("a", 1, 1)
-        assert [signal.getsignal(number) for number in signal.valid_signals()] == before
+def test_only_a_handler_that_would_end_the_process_is_replaced_and_only_in_the_block(tmp_path):
+    before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        for handler in signal.SIG_DFL, signal.SIG_IGN, print:
+            signal.signal(signal.SIGTERM, handler)
+            with mock.patch.dict(sigterm._closers, clear=True), log_to(tmp_path):
+                assert (signal.getsignal(signal.SIGTERM) == handler) == (handler != signal.SIG_DFL)
+            assert signal.getsignal(signal.SIGTERM) == handler
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize(
+    ("handler", "code"),
+    [
+        ("", -signal.SIGTERM),
+        ("signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))", 143),
+    ],
+)
+def test_sigterm_loses_no_point_and_still_ends_the_process(tmp_path, handler, code):
+    source = f"""
+        import os, signal, sys, time
+        from ray_multistep_logger import SummaryWriter, log, log_to
+
+        {handler}
+        writer = SummaryWriter("writer")
+        writer.add_scalar("b", 0, 0)
+        with log_to("run"):
+            for step in range(100):
+                log("a", step, step)
+            if not (child := os.fork()):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL) if {code > 0} else None
+                signal.raise_signal(signal.SIGTERM)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(600)
+    """
+    assert start_script(tmp_path, source).wait(60) == code
+    assert stored(tmp_path) == {"a": list(range(100)), "b": [0]}
+    assert list(summarize(tmp_path / "run")["status"]) == ["interrupted"]

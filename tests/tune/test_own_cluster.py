@@ -11,7 +11,7 @@ import ray
 
 import readers
 from helpers import line, our_warnings, run_script, start_script, wait_for
-from ray_multistep_logger import read_scalars
+from ray_multistep_logger import read_scalars, summarize
 from readers import assert_all_readers_show, curves
 
 RESUMABLE = """
@@ -286,3 +286,47 @@ def test_a_block_keeps_its_tasks_points_if_ray_is_shut_down_inside_it(tmp_path):
     """
     assert our_warnings(run_script(tmp_path, source)) == []
     assert curves(tmp_path / "run/task") == {"a": line(range(200))}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("host", ["tune", "train"])
+def test_sigterm_to_the_driver_closes_its_runs_and_trackers(tmp_path, host):
+    source = """
+        import sys, time
+        from pathlib import Path
+        import ray
+        import ray_multistep_logger as logger
+        import tuning
+
+        here = Path.cwd()
+
+        class Closing(logger.Tracker):
+            def log_scalars(self, run, points):
+                pass
+
+            def close(self, run, status):
+                (here / "closed").write_text(status)
+
+        def work(config=None):
+            logger.log_series("a", range(100))
+            logger.flush()
+            (here / "logged").touch()
+            time.sleep(600)
+
+        ray.init(address="local", num_cpus=1, include_dashboard=False)
+        if sys.argv[1] == "tune":
+            tuning.run(work, here, callbacks=[logger.MultiStepLoggerCallback(trackers=Closing())])
+        else:
+            callback = logger.MultiStepTrainCallback(trackers=Closing())
+            tuning.trainer(work, here, callback, workers=1).fit()
+    """
+    with start_script(tmp_path, source, host) as driver:
+        try:
+            wait_for((tmp_path / "logged").exists, timeout=120)
+            driver.terminate()
+            assert driver.wait(60) in (1, signal.SIGTERM)  # as Ray's own handler exits
+        finally:
+            driver.kill()
+    assert (tmp_path / "closed").read_text() == "interrupted"
+    [(status, points)] = summarize(tmp_path / "run")[["status", "points"]].to_numpy()
+    assert (status, points) == ("interrupted", 100)

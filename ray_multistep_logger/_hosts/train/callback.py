@@ -10,6 +10,7 @@ from ..._recording import router
 from ..._runs.alerts.monitor import OnAlert, Rule
 from ..._runs.pointer import remember
 from ..._runs.trackers.tracker import Tracker
+from .. import sigterm
 from ..sub_runs import entered_path
 from ..tune.ray_api import live_trainable, paths_of_trainable
 from . import ray_api
@@ -97,7 +98,8 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
         trackers = self._settings().trackers
         if _controller:  # on the way to workers, which may lack the trackers' libraries
             state["_options"] = self._options | {"trackers": (), "on_alert": None}
-        elif trackers and ray_api.is_starting_controller():
+        elif ray_api.is_starting_controller():
+            sigterm.watch(ray_api.abort_fit)
             prefixes = tuple(prefix for tracker in trackers for prefix in tracker.environment)
             environment = {k: v for k, v in os.environ.items() if k.startswith(prefixes)}
             state["_secrets"] = environment, [dict(vars(tracker)) for tracker in trackers]

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from ..._base import limits
 from ..._base.ray_names import OWN_ACTORS, Feature, own_actors
 from ..._files.location import Location
 from ..tune import ray_controller
@@ -53,7 +54,9 @@ RETRYING = Feature(
     f"{_EXECUTION}.checkpoint.checkpoint_manager:CheckpointManager._write_state_to_storage",
 )
 ABORT = Feature(
-    "storing the last points and the status after Ctrl-C",
+    "storing the last points and the status after Ctrl-C or SIGTERM",
+    f"{_TRAINER}._initialize_and_run_controller",
+    f"{_CONTROLLER}.abort",
     f"{_HOOKS}:ControllerCallback.after_controller_state_update",
     f"{_STATES}:AbortedState",
 )
@@ -89,8 +92,19 @@ def is_local_mode() -> bool:
 
 def is_starting_controller() -> bool:
     """Tell whether what is being pickled now goes to a Train run's controller, and nowhere else."""
-    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
-    return "_initialize_and_run_controller" in names
+    return _fit_frame() is not None
+
+
+def abort_fit() -> None:
+    """End the Train run that this thread is waiting for, if any, as Ray does on Ctrl-C."""
+    if ABORT.is_on() and (frame := _fit_frame()) and "controller" in frame.f_locals:
+        aborted = frame.f_locals["controller"].abort.remote()
+        sys.modules["ray"].wait([aborted], timeout=limits.TRACKER_END)
+
+
+def _fit_frame() -> Any:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((f for f in frames if f.f_code.co_name == "_initialize_and_run_controller"), None)
 
 
 def is_aborted(state: Any) -> bool:

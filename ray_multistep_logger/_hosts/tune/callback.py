@@ -11,6 +11,7 @@ from ..._base import checks, limits, summaries
 from ..._base.trouble import warn_once
 from ..._runs.alerts.monitor import OnAlert, Rule
 from ..._runs.trackers.tracker import Tracker
+from .. import sigterm
 from . import ray_api, ray_controller
 from .experiment import LIVE_COPIES, Experiment
 from .options import TuneOptions
@@ -30,6 +31,7 @@ class _ThisThread(threading.local):
         experiment, self.experiment, self.options = self.experiment, None, None
         if experiment:
             experiment.close()
+            sigterm.unwatch(self.close)
 
 
 _this_thread = _ThisThread()
@@ -138,6 +140,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         if _this_thread.experiment is None:
             _this_thread.experiment = Experiment(self._settings(), trial)
             _this_thread.options = self._options
+            sigterm.watch(_this_thread.close, not_inside=(__file__, ray_controller.__file__))
         elif self._options != _this_thread.options:
             warn_once(
                 "two callbacks",
