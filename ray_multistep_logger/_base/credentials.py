@@ -10,6 +10,14 @@ _SECRET_NAME = re.compile(
 _SECRET_IF_TEXT = re.compile(
     r"(^|_)(auth|authorization|cookies?|pwd)(_|$)|(token|_key|(^|_)pass|api_tokens)_?\d*$"
 )
+# `reward_key="score"` names a field, and `think_token="<think>"` a word. These open something.
+_OPENS_SOMETHING = re.compile(
+    r"(^|_)(account|admin|anthropic|app|auth|aws|azure|client|comet|consumer|(de|en)cryption|deploy"
+    r"|gcp|github|google|hf|hmac|jwt|licen[cs]e|master|openai|service|session|shared|signing|ssh|ssl"
+    r"|storage|subscription|tls|wandb|webhook)_"
+)
+_FIELD = re.compile(r"_?[A-Za-z][a-z]{0,15}\d{0,2}(([_./ @-]+[A-Za-z\d]|[A-Z][a-z]{2})[a-z]{0,15}\d?){0,7}")
+_SPECIAL_TOKEN = re.compile(r"\s*([<\[][^\d]{1,40}\d{0,3}\W{0,2}[>\]]|\W{1,8})\s*")
 _HARMLESS = re.compile(
     r"(^|_)((bos|cls|class|eos|eot|mask|pad|sep|unk|special|start|end|stop|image)_token"
     r"|(sort|group|metric|monitor|step|input|output|label|target|text|image|obs|data)_key)$"
@@ -28,7 +36,7 @@ _USER = re.compile(r"://[^/?@]*:[^?]*@|(?:(?<=http)|(?<=https))://[^/?@]*@")
 # Inside a list's or an object's text: name=x, 'name': x, ('name', x) and --name x.
 _INNER_NAME = re.compile(
     r"""(?<![\w.-])(?=([\w.-]+)(?:\s*[=:]|['"]\s*[:,])|(--[\w-]+)\s)[\w.-]+['"]?[\s=:,]*"""
-    r"(?=(\d+\b|None\b|True\b|False\b)?)"
+    r"""(?=(\d+\b|None\b|True\b|False\b)?)(?=['"]?([^\s'",;)}]{0,200}))"""
 )
 
 
@@ -39,20 +47,26 @@ def is_credential(path: str, value: object, shown: object) -> bool:
     if not isinstance(shown, str):
         return not isinstance(shown, float) and _names_secret(path, None)
     return (
-        _names_secret(path, shown)
+        _names_secret(path, shown, shown)
         or _SECRET_TEXT.search(shown) is not None
         or any(
-            _names_secret(name or flag, None if plain else shown)
-            for name, flag, plain in _INNER_NAME.findall(shown)
+            _names_secret(name or flag, None if plain else shown, own)
+            for name, flag, plain, own in _INNER_NAME.findall(shown)
         )
     )
 
 
-def _names_secret(name: str, text: str | None) -> bool:
+def _names_secret(name: str, text: str | None, own: str = "") -> bool:
+    """`own` is the name's value, which may be only a part of `text`."""
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if _SECRET_NAME.search(words):
         return text is not None or not _AMOUNT.search(words)
     if text is None or _HARMLESS.search(words):
+        return False
+    if not (name.isupper() or _OPENS_SOMETHING.search(words)) and (
+        (words.endswith("_key") and _FIELD.fullmatch(own))
+        or (words.endswith("_token") and _SPECIAL_TOKEN.fullmatch(own))
+    ):
         return False
     suspect = _SUSPECT_NAME.search(words) and _RANDOM_LOOKING.search(text)
     return bool(suspect or _SECRET_IF_TEXT.search(words))

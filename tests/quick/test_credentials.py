@@ -18,6 +18,8 @@ NAMES = """OPENAI_KEY encryption_key PGPASSWORD db_pass password1 AWSSecretKey a
     "config",
     [
         *({name: "x"} for name in NAMES.split()),
+        {"secret_key": "word", "api_key": "word", "wandb_key": "word", "signing_key": "word"},
+        {"reward_key": RANDOM, "my_key": "3f9a1c0b7d2e", "user_key": "aZbYcXdWeV"},
         {"HF_TOKEN_READ": RANDOM},
         {"storage_options": {"key": RANDOM}},
         {"auth": {"user": "me", "pass": "x"}},
@@ -40,6 +42,14 @@ def test_left_out(config):
     "config",
     [
         {"max_tokens": 5, "per_token": 0.5, "num_keys": 3, "use_auth_token": True},
+        {"reward_key": "score", "prompt_key": "text", "data/answer_key": "extra_info.answer"},
+        {
+            "best_key": "val/top5",
+            "rank_key": "ndcg@10",
+            "idKey": "userName",
+            "a": "[{'reward_key': 'x'}]",
+        },
+        {"think_token": "<think>", "turn_token": "<|im_end|>", "step_token": "\n\n"},
         {"num_secrets": 3, "secret_ratio": 0.5, "class_token": "cls"},
         {"tokenizer": "gpt2", "eos_token": "</s>", "token_mixer": "attention", "author": "me"},
         {"key": "loss", "sort_key": "length", "bypass": "yes", "model": "hf_bert_base_uncased"},
