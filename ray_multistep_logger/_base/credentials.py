@@ -16,7 +16,9 @@ _OPENS_SOMETHING = re.compile(
     r"|gcp|github|google|hf|hmac|jwt|licen[cs]e|master|openai|service|session|shared|signing|ssh|ssl"
     r"|storage|subscription|tls|wandb|webhook)_"
 )
-_FIELD = re.compile(r"_?[A-Za-z][a-z]{0,15}\d{0,2}(([_./ @-]+[A-Za-z\d]|[A-Z][a-z]{2})[a-z]{0,15}\d?){0,7}")
+_FIELD = re.compile(
+    r"_?[A-Za-z][a-z]{0,15}\d{0,2}(([_./ @-]+[A-Za-z\d]|[A-Z][a-z]{2})[a-z]{0,15}\d?){0,7}"
+)
 _SPECIAL_TOKEN = re.compile(r"\s*([<\[][^\d]{1,40}\d{0,3}\W{0,2}[>\]]|\W{1,8})\s*")
 _HARMLESS = re.compile(
     r"(^|_)((bos|cls|class|eos|eot|mask|pad|sep|unk|special|start|end|stop|image)_token"

@@ -16,6 +16,7 @@ with needs_extra("rllib"):
 
 __all__ = ["MultiStepRLlibCallback"]
 
+_TOTAL = "num_env_steps_sampled_lifetime"
 _sender: Sender | None = None  # in a remote EnvRunner or Learner
 
 
@@ -62,8 +63,9 @@ class MultiStepRLlibCallback(RLlibCallback):
         chunks = [*(prev_episode_chunks or ()), episode]
         # RLlib tells each runner the algorithm's total once an iteration, also after a restore.
         # Counting on from there by this episode's steps keeps two episodes from sharing a step.
-        total = getattr(env_runner, "num_env_steps_sampled_lifetime", 0) or 0
-        self._last_step = max(self._last_step, int(total)) + max(1, len(episode))
+        is_metric = not hasattr(env_runner, _TOTAL)  # before Ray 2.53
+        total = env_runner.metrics.peek(_TOTAL) if is_metric else getattr(env_runner, _TOTAL)
+        self._last_step = max(self._last_step, int(total or 0)) + max(1, len(episode))
         values = {
             "return": sum(chunk.get_return() for chunk in chunks),
             # Not the chunks' lengths: a local Learner pads the earlier ones with a step.

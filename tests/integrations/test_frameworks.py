@@ -1,6 +1,7 @@
 """Each adapter against its framework's own TensorBoard output, and in remote actors."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from ray_multistep_logger import (
     adopt_writers,
     log,
     log_to,
+    testing,
 )
 from readers import curves
 from tuning import run
@@ -202,6 +204,20 @@ def test_rllib_keeps_its_charts_and_logs_from_remote_actors(tmp_path):
         assert shown["episode/length"][-1][0] > 256  # the algorithm's count, not the runner's
         episodes += len(shown["episode/return"])
     assert episodes == sum(count for _, count in theirs["ray/tune/env_runners/num_episodes"])
+
+
+def test_rllibs_episodes_have_true_steps_where_the_total_is_only_a_metric():
+    from ray_multistep_logger.integrations.rllib import MultiStepRLlibCallback
+
+    episode = mock.MagicMock(t=20, spec=["t", "get_return", "__len__"])
+    episode.get_return.return_value, episode.__len__.return_value = 1, 20
+    runner = SimpleNamespace(
+        config=SimpleNamespace(in_evaluation=False),
+        metrics=SimpleNamespace(peek={"num_env_steps_sampled_lifetime": 4000}.__getitem__),
+    )
+    with testing.capture() as points:
+        MultiStepRLlibCallback().on_episode_end(episode=episode, env_runner=runner)
+    assert points == [("episode/return", 1, 4020), ("episode/length", 20, 4020)]
 
 
 def test_rllibs_old_stack_is_refused_in_plain_words():
