@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import limits
-from .nested import leaves
+from .nested import is_sequence, leaves
 
 STEP_LIMIT = 2**63
 
@@ -112,7 +112,7 @@ def _check_elements(key: str, values: Any, what: str) -> None:
     """Refuse what is small in memory and would be vast as an array, before it is built."""
     count = 1
     for _ in range(limits.NESTING):
-        if not (isinstance(values, (list, tuple, range)) and values):
+        if not (is_sequence(values) and len(values[:1] if isinstance(values, range) else values)):
             break
         if isinstance(values, range):  # `len` may overflow
             count *= (values[-1] - values[0]) // values.step + 1

@@ -21,6 +21,9 @@ EMBEDDING_ELEMENTS = 1 << 23
 ELEMENTS = 50_000_000
 """Numbers that we would have to build: from a range, nested lists or a broadcast array."""
 
+BINS = 1_000_000
+"""Of a histogram. TensorBoard draws 30."""
+
 MEDIA_ELEMENTS = 1 << 27
 """Numbers in one image, video or sound. Encoding makes several float copies of them."""
 

@@ -1,6 +1,7 @@
 """Walking through users' nested values, which may hold themselves."""
 
-from collections.abc import Iterator, Mapping
+from collections import UserList, deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import limits
@@ -34,11 +35,16 @@ def leaves(mapping: Mapping[Any, Any], limit: int) -> Iterator[tuple[tuple[Any, 
     return visit(mapping, ())
 
 
+def is_sequence(value: Any) -> bool:
+    """A text is none: its items are texts again."""
+    return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))
+
+
 def is_vast(value: Any) -> bool:
     """Tell whether a value holds too much, counting repeats, to be printed whole."""
     found = [value]
     for inner in found:
-        if isinstance(inner, (list, tuple, set, frozenset, dict)):
+        if isinstance(inner, (list, tuple, deque, UserList, set, frozenset, dict)):
             if len(found) + len(inner) > limits.CONFIG_VALUES:
                 return True
             found += inner.values() if isinstance(inner, dict) else inner

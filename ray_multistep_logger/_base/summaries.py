@@ -5,7 +5,9 @@ tensorboardX is imported on first use. Its builders rewrite tags, so the tag is 
 
 import importlib.util
 import io
+import numbers
 import re
+from collections.abc import Sized
 from functools import cache
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import limits
+from .checks import to_array
 from .trouble import warn_once
 
 
@@ -54,6 +57,10 @@ def histogram(
     if not finite.size:
         warn_once(("empty", key), f"key {key!r}: a histogram with no finite value is left out.")
         return None
+    if isinstance(bins, numbers.Integral) and int(bins) > limits.BINS:
+        raise ValueError(f"it has {int(bins):,} bins; the limit is {limits.BINS:,}")
+    if isinstance(bins, Sized) and not isinstance(bins, str):
+        bins = to_array(key, bins, "bins")
     if bins is None:
         bins = np.union1d(default_bins(), [min(finite.min(), -1e20), max(finite.max(), 1e20)])
     with np.errstate(over="ignore"):
@@ -120,8 +127,10 @@ def audio(key: str, samples: NDArray[Any], sample_rate: float) -> bytes | None:
 
 def text(key: str, value: str, *, markdown: bool = False) -> bytes:
     if not markdown:
-        longest = max(map(len, re.findall("`+", value)), default=0)
-        fence = "`" * max(3, longest + 1)
+        longest = max((run.end() - run.start() for run in re.finditer("```+", value)), default=2)
+        if (size := len(value) + 2 * longest) > limits.ITEM_BYTES:
+            raise ValueError(f"it needs {size:,} bytes; the limit is {limits.ITEM_BYTES >> 20} MiB")
+        fence = "`" * (longest + 1)
         value = f"{fence}\n{value}\n{fence}"
     return serialize(key, builders().text("_", to_utf8(value)))
 

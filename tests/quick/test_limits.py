@@ -11,6 +11,7 @@ from helpers import run_script
 def test_refusals_under_a_memory_cap(tmp_path):
     source = """
         import resource
+        from collections import deque
         import numpy as np
         import ray_multistep_logger as logger
         from ray_multistep_logger import log_dict, log_histogram, log_image, log_series, log_text
@@ -29,6 +30,10 @@ def test_refusals_under_a_memory_cap(tmp_path):
             (lambda: log_histogram("k", np.broadcast_to(1.0, 10**10), 0), "limit is 50,000,000"),
             (lambda: log_image("k", np.zeros((20_000, 20_000), "i1"), 0), "limit is 134,217,728"),
             (lambda: log_text("k", "x" * 300_000_000, 0), "limit is 64 MiB"),
+            (lambda: log_histogram("k", deque([[0] * 10**5] * 10**5), 0), "limit is 50,000,000"),
+            (lambda: writer.add_histogram("k", [1], 0, bins=10**10), "limit is 1,000,000"),
+            (lambda: writer.add_histogram("k", [1], 0, range(10**10)), "limit is 50,000,000"),
+            (lambda: log_text("k", "`" * (60 << 20), 0), "it needs 188,743,680 bytes"),
             (lambda: log_histogram("k", loop, 0), "hold themselves"),
             (lambda: log_dict(ring, 0), "holds itself"),
             (lambda: log_dict(doubled, 0), "more than 200,000 entries"),
@@ -43,4 +48,4 @@ def test_refusals_under_a_memory_cap(tmp_path):
                     print(cause in str(error) or error)
         assert points == []
     """
-    assert run_script(tmp_path, source).split("\n") == ["True"] * 11 + [""]
+    assert run_script(tmp_path, source).split("\n") == ["True"] * 15 + [""]
