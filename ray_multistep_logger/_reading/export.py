@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from .._base import limits
-from .._base.messages import POINTS, Item, pack_point
+from .._base.messages import POINTS, SCALAR, Item, pack_point
 from .._base.trouble import Trouble, warn
 from .._files.logs import Spill
 from .._files.reader import Reading, StoredItem
-from .._runs.trackers.backlog import CONFIG, Backlog, Call
-from .._runs.trackers.calls import RESTART, THINNED, make_call
-from .._runs.trackers.names import Names
+from .._runs.trackers.backlog import Call
 from .._runs.trackers.sent import ANY_ITEM, Position, Sent, position
-from .._runs.trackers.thinning import Budget
-from .._runs.trackers.tracker import Failure, Tracker, check_trackers
+from .._runs.trackers.tracker import Tracker, check_trackers
+from .._runs.trackers.upload import RESTART, Upload
 from .curves import Curve, Span
 from .identity import run_info
 from .keys import choose_keys, to_patterns, wanted_by
@@ -28,6 +26,7 @@ from .run import StoredRun
 from .runs import StoredRuns, describe_lack
 from .sources import find_sources
 
+_AS_ENDED = {"unknown": "finished", "running": "interrupted", "paused": "interrupted"}
 _NOTHING: Position = (-1, 0)
 Due = tuple[float, str, bytes | StoredItem]
 """The minute in which something was logged, its key's name in the tracker, and what it is."""
@@ -88,43 +87,38 @@ class _Export:
         self._info = run_info(run)
         folder = run.location.parent() if run.location.is_file() else run.location
         self._sent = Sent(folder, tracker._destination(), self._info.id)
-        self._names = Names(tracker.rename, self._warn)
-        self._budget = Budget(tracker.points_per_minute, tracker._rows_per_minute)
-        self._backlog = Backlog(self._make, self._judge, self._drop)
-        self._taken: dict[str, list[Any]] = {}  # from the budget, until they fill a call
+        self._upload = Upload(
+            tracker, self._info, self._sent, self._warn, self._made, self._refused
+        )
         self._count = 0
 
     def send(self, keys: set[str]) -> int:
-        self._handle = self._tracker.open(self._info)
-        status = self._stored.status(self._run)
+        upload, status = self._upload, self._stored.status(self._run)
+        upload.open()
         try:
-            self._held = self._tracker._holds(self._handle, self._sent.load())
-            if config := self._run.settings():
-                self._backlog.calls.append(Call(CONFIG, config))
+            self._held = self._tracker._holds(upload.handle, self._sent.load())
+            upload.configure(self._run.settings())
             in_order = heapq.merge(*self._sources(keys), key=itemgetter(0))
             for _, due in itertools.groupby(in_order, itemgetter(0)):
                 self._send_minute(due)
-            self._send_the_rest()
+            upload.thin(0, last=True)
+            self._flush()
         except BaseException:
             with suppress(Exception):  # the first error is the one to tell
                 self._close("interrupted")
             raise
-        self._close(
-            {"unknown": "finished", "running": "interrupted", "paused": "interrupted"}.get(
-                status, status
-            )
-        )
+        self._close(_AS_ENDED.get(status, status))
         return self._count
 
     def _sources(self, keys: set[str]) -> Iterator[Iterable[Due]]:
         held = self._held
         for sub_run, member in self._run.members.items():
             for key in sorted(keys.intersection(member.folder.logs)):
-                name = self._names.of_key(sub_run, key)
+                name = self._upload.names.of_key(sub_run, key)
                 curve = Curve([Span(member.folder.logs[key])], limits.EXPORT_ROWS).update()
                 yield _new_points(name, curve, held.get(name, _NOTHING))
             for key in sorted(keys.intersection(member.folder.items)):
-                name = self._names.of_key(sub_run, key)
+                name = self._upload.names.of_key(sub_run, key)
                 after = held.get(name) or held.get(ANY_ITEM, _NOTHING)
                 items = member.folder.items[key]
                 yield [(i.time // 60, name, i) for i in items if position(i.time, i.step) > after]
@@ -135,84 +129,45 @@ class _Export:
     def _send_minute(self, due: Iterable[Due]) -> None:
         for _, name, what in due:
             if isinstance(what, bytes):
-                self._budget.add(name, what)
+                self._upload.add(name, SCALAR, what)
             elif spill := self._stored.reading.spill:
-                self._flush(
-                    Call(
-                        what.kind,
-                        Item(what.step, what.time, spill.get(what.offset, what.size)),
-                        name,
-                    )
-                )
-        self._take(1, last=False)
-        if (
-            sum(len(part) for parts in self._taken.values() for part in parts)
-            >= limits.TRACKER_BATCH
-        ):
+                item = Item(what.step, what.time, spill.get(what.offset, what.size))
+                self._upload.add(name, what.kind, [item])
+                self._flush()
+        if self._upload.thin(1) >= limits.TRACKER_BATCH:
             self._flush()
 
-    def _send_the_rest(self) -> None:
-        self._take(0, last=True)
-        if count := self._budget.thinned:
-            self._budget.add(THINNED, pack_point(self._latest, 0, count))
-            self._take(0, last=True)
-            self._warn(
-                "thinned",
-                f"was sent all but {count:,} points of {self._info.name}, to stay within "
-                "`points_per_minute`. To send more, give the function `export` a tracker with a "
-                "higher one.",
-            )
-        self._flush()
-
-    def _take(self, minutes: float, *, last: bool) -> None:
-        for name, points in self._budget.take(minutes, last=last):
-            self._taken.setdefault(name, []).append(points)
-            self._latest = float(points["time"][-1])
-
-    def _flush(self, *then: Call) -> None:
-        taken, self._taken = self._taken, {}
-        self._backlog.add_scalars([(name, np.concatenate(parts)) for name, parts in taken.items()])
-        self._backlog.calls += then
+    def _flush(self) -> None:
         for failures in range(limits.TRACKER_TRIES):
             with suppress(Exception):  # it may pass. The last try raises
-                return self._backlog.send(failures, ending=True)
+                return self._upload.send(failures, ending=True)
             time.sleep(limits.RETRY_AFTER)
-        return self._backlog.send(limits.TRACKER_TRIES, ending=True)
+        return self._upload.send(limits.TRACKER_TRIES, ending=True)
 
-    def _make(self, call: Call) -> None:
-        self._sent.add(make_call(self._tracker, self._handle, call, self._names, self._warn))
-        self._tracker._note_sent(self._handle, self._held | self._sent.latest)
+    def _made(self, call: Call) -> None:
+        self._tracker._note_sent(self._upload.handle, self._held | self._sent.latest)
         self._count += call.points()
         self._record()
 
     def _close(self, status: str) -> None:
-        self._tracker.close(self._handle, status)
+        self._upload.close(status)
         self._record()
 
     def _record(self) -> None:
-        if (
-            self._sent.latest
-            and self._sent.has_changed
-            and not self._tracker._unconfirmed(self._handle)
-        ):
-            try:
+        try:
+            if self._upload.has_news():
                 self._sent.store()
-            except OSError as error:
-                self._warn(
-                    "record",
-                    "may get some points twice if you export again, because what was sent "
-                    f"cannot be recorded: {error}",
-                )
+        except OSError as error:
+            self._warn(
+                "record",
+                "may get some points twice if you export again, because what was sent cannot be "
+                f"recorded: {error}",
+            )
 
-    def _judge(self, error: BaseException) -> Failure:
-        return self._tracker._judge(error) if isinstance(error, Exception) else Failure.PASSING
-
-    def _drop(self, call: Call, error: BaseException) -> None:
-        what = "the config" if call.kind == CONFIG else f"points of {call.keys()[0]!r}"
-        self._warn(
-            "refused", f"refuses {what} in {self._info.name!r}. {self._tracker._describe(error)}"
-        )
-        self._trouble.lose(call.points(), f"were refused by {type(self._tracker).__name__}")
+    def _refused(self, points: int, what: str, error: BaseException) -> None:
+        cause = self._tracker._describe(error)
+        self._warn("refused", f"refuses {what} {self._info.name!r}. {cause}")
+        self._trouble.lose(points, f"were refused by {type(self._tracker).__name__}")
 
     def _warn(self, topic: str, message: str) -> None:
         self._trouble.warn_once(
@@ -227,11 +182,8 @@ def _new_points(name: str, curve: Curve, after: Position) -> Iterator[Due]:
         new = (at > after[0]) | ((at == after[0]) & (rows["step"] > after[1]))
         points = np.empty(new.sum(), POINTS)
         with np.errstate(over="ignore"):
-            points["time"], points["step"], points["value"] = (
-                times[new],
-                rows["step"][new],
-                rows["value"][new],
-            )
+            points["value"] = rows["value"][new]
+        points["time"], points["step"] = times[new], rows["step"][new]
         minutes = np.maximum.accumulate(points["time"] // 60)
         for start, stop in itertools.pairwise(
             [*np.unique(minutes, return_index=True)[1], len(points)]

@@ -252,7 +252,7 @@ class Run:
     def store_state(self) -> None:
         self.journal.marks.store_unfinished()
         for tracked, lane in zip(self._tracked, self._sent_lanes, strict=True):
-            if tracked.has_news():
+            if tracked.upload.has_news():
                 self._driver.store.put(lane, tracked.sent.store, 0)
 
     def _take_readings(self) -> None:

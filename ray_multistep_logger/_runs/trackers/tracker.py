@@ -140,7 +140,11 @@ class Tracker:
         while (last := causes[-1]) and len(causes) < limits.NESTING:
             causes.append(last.__cause__ or last.__context__)
         is_network = any(isinstance(cause, (ConnectionError, TimeoutError)) for cause in causes)
-        return Failure.PASSING if is_network else Failure.UNKNOWN
+        return (
+            Failure.PASSING
+            if is_network or isinstance(error, KeyboardInterrupt)
+            else Failure.UNKNOWN
+        )
 
     def _to_config(self, settings: list[Setting], name: Callable[..., str]) -> dict[str, Any]:
         """Give the argument of `log_config`. `name` makes one that is free of a setting's path."""
