@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from ..._base.trouble import warn_once
 from ..._reading.curves import Cells
 from ..._reading.keys import check_fits_a_figure, describe_missing, keys_to_show
-from .legends import group_label, group_order, short_names
-from .traces import Line, Trace, View, combine, to_trace
+from .groups import NO_VALUE, Group, Groups
+from .legends import short_names
+from .traces import Line, Trace, View, to_trace
 
 
 class Charts(NamedTuple):
@@ -48,13 +49,13 @@ def to_charts(
     groups: list[Any] = runs
     if group_by:
         chosen = heads[[f"config/{name}" for name in group_by]].astype(object)
-        rows = chosen.where(chosen.notna(), "none").itertuples(index=False, name=None)
+        rows = chosen.where(chosen.notna(), NO_VALUE).itertuples(index=False, name=None)
         groups = [
-            (row, attrs.get("sub_runs", {}).get(run, ""))
+            Group(row, attrs.get("sub_runs", {}).get(run, ""))
             for row, run in zip(rows, runs, strict=True)
         ]
 
-    members: dict[str, dict[Any, list[Trace]]] = {key: {} for key in sorted(keys)}
+    members: dict[str, list[tuple[Any, Trace]]] = {key: [] for key in sorted(keys)}
     for part, run, key, group in zip(parts, runs, heads["key"], groups, strict=True):
         if key in members:
             order = _order(steps[part], run, key)
@@ -66,28 +67,15 @@ def to_charts(
                 attrs.get("rewinds", {}).get(run, {}).get(key, []),
                 attrs.get("alerts", {}).get(run, []),
             )
-            members[key].setdefault(group, []).append(to_trace(line, view))
+            members[key].append((group, to_trace(line, view)))
 
-    shown = {group for by_group in members.values() for group in by_group}
-    names = (
-        sorted(shown, key=group_order)
-        if group_by
-        else [n for n in dict.fromkeys(runs) if n in shown]
-    )
-    labels = (
-        [group_label(group_by, *name) for name in names]
-        if group_by
-        else short_names(list(map(str, names)))
-    )
-    traces = {
-        key: {
-            number: combine(by_group[name], band, view) if group_by else by_group[name][0]
-            for number, name in enumerate(names)
-            if name in by_group
-        }
-        for key, by_group in members.items()
-    }
-    return Charts(labels, traces)
+    shown = {group for pairs in members.values() for group, _ in pairs}
+    if group_by:
+        every = Groups(group_by, shown)
+        return Charts(every.labels, {k: every.combine(of, band, view) for k, of in members.items()})
+    numbers = {run: n for n, run in enumerate(filter(shown.__contains__, dict.fromkeys(runs)))}
+    traces = {key: {numbers[run]: trace for run, trace in of} for key, of in members.items()}
+    return Charts(short_names(list(map(str, numbers))), traces)
 
 
 def _starts(frame: pd.DataFrame) -> NDArray[np.intp]:

@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 _COLOURS = "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf"
 _DATE = re.compile(r"_\d{4}(-\d\d){2}_\d\d(-\d\d){2}(_[0-9a-f]{4})?(?![^/])")
@@ -40,14 +39,3 @@ def short_names(names: Sequence[str], most: int = 44) -> list[str]:
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-((most - 1) // 2) :]}"
-
-
-def group_label(names: Sequence[str], values: Sequence[Any], sub_run: str) -> str:
-    shown = (f"{value:.6g}" if isinstance(value, float) else value for value in values)
-    parts = [f"{name} = {value}" for name, value in zip(names, shown, strict=True)]
-    return ", ".join(filter(None, [*parts, sub_run]))
-
-
-def group_order(group: tuple[tuple[Any, ...], str]) -> Any:
-    values, sub_run = group
-    return [(isinstance(value, str), value) for value in values], sub_run

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..._base import limits
 from ..._reading.lineage import Family
-from ..._reading.overview import Row
-from ..charts.legends import DASHES, group_label, group_order, style
+from ..charts.groups import NO_VALUE, Group, Groups
+from ..charts.legends import DASHES, style
 from ..charts.plotly_figure import Drawn, to_plotly
-from ..charts.traces import View, combine
+from ..charts.traces import View
 from .board import Board
 
 
@@ -50,16 +50,8 @@ def to_chart(
 
 
 def _grouped(board: Board, lines: dict[str, list[Drawn]], group: str, view: View) -> list[Drawn]:
-    """Colours go by the groups of all runs, so that a group keeps its own as runs are chosen."""
-
-    def value(row: Row) -> Any:
-        return row.config.get(group, "none")
-
-    values = sorted(set(map(value, board.rows.values())), key=lambda v: group_order(((v,), "")))
-    groups = []
-    for number, one in enumerate(values):
-        members = [d.trace for n, own in lines.items() if value(board.rows[n]) == one for d in own]
-        if members:
-            label = group_label([group], [one], "")
-            groups.append(Drawn(label, *style(number), combine(members, "std", view)))
-    return groups
+    of = {name: Group((row.config.get(group, NO_VALUE),)) for name, row in board.rows.items()}
+    groups = Groups([group], of.values())
+    members = ((of[name], drawn.trace) for name, own in lines.items() for drawn in own)
+    combined = groups.combine(members, "std", view).items()
+    return [Drawn(groups.labels[number], *style(number), trace) for number, trace in combined]

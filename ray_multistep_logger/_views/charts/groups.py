@@ -1,0 +1,38 @@
+"""Which runs are drawn as one line, and the number that gives each line its colour."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .traces import Trace, View, combine
+
+NO_VALUE = "none"
+
+
+class Group(NamedTuple):
+    values: tuple[Any, ...]  # of the config
+    sub_run: str = ""
+
+
+class Groups:
+    """Numbers go by `every` group, so that each keeps its colour in all charts."""
+
+    def __init__(self, names: Sequence[str], every: Iterable[Group]) -> None:
+        def order(group: Group) -> Any:
+            return [(isinstance(value, str), value) for value in group.values], group.sub_run
+
+        self._numbers = {group: n for n, group in enumerate(sorted(set(every), key=order))}
+        self.labels = [_label(names, group) for group in self._numbers]
+
+    def combine(
+        self, members: Iterable[tuple[Group, Trace]], band: str | None, view: View
+    ) -> dict[int, Trace]:
+        by_number: dict[int, list[Trace]] = {}
+        for group, trace in members:
+            by_number.setdefault(self._numbers[group], []).append(trace)
+        return {number: combine(by_number[number], band, view) for number in sorted(by_number)}
+
+
+def _label(names: Sequence[str], group: Group) -> str:
+    shown = (f"{value:.6g}" if isinstance(value, float) else value for value in group.values)
+    parts = [f"{name} = {value}" for name, value in zip(names, shown, strict=True)]
+    return ", ".join(filter(None, [*parts, group.sub_run]))
