@@ -1,8 +1,11 @@
 """Keys with `*` in them, as `aggregate`, Train's `reduce` and `read_scalars` take them."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TypeVar
+
+from .trouble import some_of
 
 T = TypeVar("T")
 
@@ -17,3 +20,12 @@ def choose(key: str, rules: Mapping[str, T]) -> T | None:
     if key in rules:
         return rules[key]
     return next((rule for p, rule in list(rules.items()) if "*" in p and matches(key, p)), None)
+
+
+def did_you_mean(typed: Iterable[str], keys: Collection[str]) -> str:
+    """Give a sentence, after a space, that names the nearest keys. Or nothing, if none is near."""
+    near = []
+    for one in typed:
+        near += sorted(key for key in keys if key.endswith(f"/{one}"))[:3]
+        near += difflib.get_close_matches(one, keys)
+    return f" Did you mean {some_of(list(dict.fromkeys(near))[:3])}?" if near else ""

@@ -12,19 +12,18 @@ import numpy as np
 
 from .._base import limits
 from .._base.messages import POINTS, SCALAR, Item, pack_point
-from .._base.trouble import Trouble, warn
+from .._base.trouble import Trouble
 from .._files.logs import Spill
-from .._files.reader import Reading, StoredItem
+from .._files.reader import StoredItem
 from .._runs.trackers.backlog import Call
 from .._runs.trackers.sent import ANY_ITEM, Position, Sent, position
 from .._runs.trackers.tracker import Tracker, check_trackers
 from .._runs.trackers.upload import RESTART, Upload
 from .curves import Curve, Span
 from .identity import run_info
-from .keys import choose_keys, to_patterns, wanted_by
+from .keys import choose_keys, to_patterns
 from .run import StoredRun
-from .runs import StoredRuns, describe_lack
-from .sources import find_sources
+from .runs import StoredRuns, read_runs
 
 _AS_ENDED = {"unknown": "finished", "running": "interrupted", "paused": "interrupted"}
 _NOTHING: Position = (-1, 0)
@@ -49,15 +48,7 @@ def export(
     if not (checked := check_trackers(trackers)):
         raise ValueError("export needs a tracker, such as MLflowTracker()")
     patterns = to_patterns(keys)
-    stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns), Spill(), items=True))
-    stored.refresh()
-    if lack := describe_lack(stored, path, all_keys(stored), patterns):
-        warn(lack)
-    export_runs(stored, checked, patterns)
-
-
-def all_keys(stored: StoredRuns) -> set[str]:
-    return stored.keys().union(*(run.folder.items for run in stored.runs.values()))
+    export_runs(read_runs(path, patterns, Spill(), items=True), checked, patterns)
 
 
 def export_runs(
@@ -67,7 +58,7 @@ def export_runs(
     track: Callable[[list[StoredRun]], Iterable[StoredRun]] = iter,
 ) -> int:
     """Count the points that were sent."""
-    keys, trouble, count = set(choose_keys(all_keys(stored), patterns)), Trouble(), 0
+    keys, trouble, count = set(choose_keys(stored.all_keys(), patterns)), Trouble(), 0
     try:
         for run in track(stored.owners()):
             for tracker in trackers:

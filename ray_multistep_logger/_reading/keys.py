@@ -1,6 +1,5 @@
 """Which keys a user means."""
 
-import difflib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from .._base import limits
 from .._base.checks import describe
 from .._base.messages import is_system
-from .._base.patterns import matches
+from .._base.patterns import did_you_mean, matches
 from .._base.trouble import some_of
 
 _RAYS_OWN = ("/time_this_iter_s", "_since_restore", "/done", "/should_checkpoint")
@@ -55,13 +54,8 @@ def describe_missing(found: Collection[str], patterns: list[str] | None) -> str 
     """Name the patterns that match nothing, and the keys that are nearest."""
     if not (missing := [p for p in patterns or () if not choose_keys(found, [p])]):
         return None
-    near = []
-    for typed in missing:
-        near += sorted(key for key in found if key.endswith(f"/{typed}"))[:3]
-        near += difflib.get_close_matches(typed, found)
-    advice = f" Did you mean {some_of(list(dict.fromkeys(near))[:3])}?" if near else ""
     others = f" There are {some_of(sorted(found))}." if found else ""
-    return f"no run has a scalar named {some_of(missing)}.{advice or others}"
+    return f"no run has a scalar named {some_of(missing)}.{did_you_mean(missing, found) or others}"
 
 
 def check_fits_a_figure(keys: list[str], option: str = "`keys`") -> None:

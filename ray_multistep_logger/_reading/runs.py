@@ -9,13 +9,15 @@ from fnmatch import filter as filter_names
 from typing import Any
 
 from .._base import limits
+from .._base.trouble import warn
 from .._files.folder import SUFFIX
 from .._files.location import Location
+from .._files.logs import Spill
 from .._files.reader import FolderReader, Reading
 from .._files.tree import File, Tree, list_tree
-from .keys import describe_missing
+from .keys import describe_missing, wanted_by
 from .run import RANK, TIME, StoredRun
-from .sources import Source, describe_no_files
+from .sources import Source, describe_no_files, find_sources
 
 _RAYS_STATUSES = {
     "RUNNING": "running",
@@ -58,6 +60,10 @@ class StoredRuns:
     def keys(self) -> set[str]:
         """Give those of all scalars, wanted or not."""
         return {key for run in self.runs.values() for key in run.folder.lasts}
+
+    def all_keys(self) -> set[str]:
+        """Also those of the texts and images that were read."""
+        return self.keys().union(*(run.folder.items for run in self.runs.values()))
 
     def status(self, run: StoredRun) -> str:
         run = run.owner
@@ -108,6 +114,17 @@ class StoredRuns:
         if experiment.path not in self._rays_statuses:
             self._rays_statuses[experiment.path] = _read_rays_statuses(experiment)
         return self._rays_statuses[experiment.path].get(run.location.name())
+
+
+def read_runs(
+    path: Any, patterns: list[str] | None, spill: Spill | None = None, *, items: bool = False
+) -> StoredRuns:
+    """Read once, and warn of what is missing."""
+    reading = Reading(wanted_by(patterns), spill, items=items)
+    stored = StoredRuns(find_sources(path), reading).refresh()
+    if lack := describe_lack(stored, path, stored.all_keys(), patterns):
+        warn(lack)
+    return stored
 
 
 def describe_lack(

@@ -12,13 +12,11 @@ from .._base import limits
 from .._base.folders import below, join
 from .._base.trouble import some_of, warn
 from .._files.logs import ROW
-from .._files.reader import Reading
 from .curves import rewinds, survives
-from .keys import choose_keys, to_names, to_patterns, wanted_by
+from .keys import choose_keys, to_names, to_patterns
 from .lineage import Family, Piece, restarts_of
 from .run import StoredRun
-from .runs import StoredRuns, describe_lack
-from .sources import find_sources
+from .runs import StoredRuns, read_runs
 
 
 def read_scalars(
@@ -50,16 +48,10 @@ def read_scalars(
     """
     patterns = to_patterns(keys)
     config = config if isinstance(config, bool) else to_names(config, "config")
-    stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns))).refresh()
-    warn_if_lacking(stored, path, patterns)
+    stored = read_runs(path, patterns)
     return to_frame(
         stored, choose_keys(stored.keys(), patterns), include_superseded, lineage, config
     )
-
-
-def warn_if_lacking(stored: StoredRuns, path: Any, patterns: list[str] | None) -> None:
-    if lack := describe_lack(stored, path, stored.keys(), patterns):
-        warn(lack)
 
 
 class _Run(NamedTuple):

@@ -7,12 +7,10 @@ import pandas as pd
 
 from .._base import limits
 from .._files.logs import Spill
-from .._files.reader import Reading
 from .curves import Curve, Span
-from .keys import keys_to_show, to_names, to_patterns, wanted_by
-from .runs import StoredRuns
-from .scalars import warn_if_lacking, with_configs
-from .sources import find_sources
+from .keys import keys_to_show, to_names, to_patterns
+from .runs import read_runs
+from .scalars import with_configs
 
 _COLUMNS = {
     "run": str,
@@ -50,8 +48,7 @@ def summarize(
     """
     patterns = to_patterns(keys)
     config = config if isinstance(config, bool) else to_names(config, "config")
-    stored = StoredRuns(find_sources(path), Reading(wanted_by(patterns), Spill())).refresh()
-    warn_if_lacking(stored, path, patterns)
+    stored = read_runs(path, patterns, Spill())
     chosen, runs = set(keys_to_show(stored.keys(), patterns)), stored.with_files()
     rows, indexes = [], []
     for index, run in enumerate(runs):

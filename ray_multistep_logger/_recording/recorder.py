@@ -145,6 +145,10 @@ class Recorder:
                     f"points are still on their way after {patience:.0f} s. Training goes on.",
                 )
 
+    def empty_buffer(self) -> None:
+        """Hand the outlet what was logged so far, which folds the windows."""
+        self.then(lambda: None)
+
     def flush(self, *, closing: bool = False) -> None:
         if outlet := self._outlet:
             self.then(partial(self._flush, outlet), closing=closing)

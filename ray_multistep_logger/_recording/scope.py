@@ -52,7 +52,7 @@ class Scope:
             if track.count_from is None and not (recorder.exact or recorder.eager):
                 recorder.buffer.open_track(self.buffer, track)
             if 0 < track.room <= len(track):
-                recorder.then(lambda: None)  # which folds it
+                recorder.empty_buffer()
         recorder.after_call(self.buffer, tracks, len(tracks) * POINT.size)
 
     def series(

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from .._base import checks
+from .._base.extras import needs_extra
 from .._base.folders import to_folders
 from .._files.location import absolute
 from .._recording import router
@@ -21,7 +22,6 @@ from .._recording.scope import Scope
 from .._writer.naming import Claim
 from .._writer.summary_writer import SummaryWriter
 from .._writer.target import Target
-from ._extras import needs_extra
 from ._repeats import WithoutRepeats
 
 __all__ = ["MultiStepLightningLogger"]

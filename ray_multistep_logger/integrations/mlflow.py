@@ -14,6 +14,7 @@ from urllib.parse import urlparse
 
 from .._base import limits
 from .._base.credentials import without_credentials
+from .._base.extras import needs_extra
 from .._base.trouble import warn_once
 from .._runs.trackers.names import with_suffix
 from .._runs.trackers.sent import ANY_ITEM, Position
@@ -89,13 +90,8 @@ class MLflowTracker(Tracker):
         points_per_minute: int | None = 6000,
     ) -> None:
         super().__init__(points_per_minute=points_per_minute)
-        try:
+        with needs_extra("mlflow", "MLflowTracker"):
             import mlflow
-        except ImportError as error:
-            raise ImportError(
-                f"MLflowTracker cannot import MLflow ({error}). "
-                'Install the `mlflow` extra: in a clone, pip install ".[mlflow]"'
-            ) from error
         if not isinstance(tracking_uri, str | os.PathLike | None):
             raise TypeError(f"tracking_uri must be a str, got a {type(tracking_uri).__name__}")
         if not isinstance(experiment_name, str | None) or experiment_name == "":

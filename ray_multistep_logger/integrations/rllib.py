@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
+from .._base.extras import needs_extra
 from .._base.messages import Resume
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
 from .._recording import router
 from .._recording.calls import flush, log_dict
 from .._recording.recorder import NOT_RESUMED
-from ._extras import needs_extra
 
 with needs_extra("rllib"):
     from ray.rllib.callbacks.callbacks import RLlibCallback

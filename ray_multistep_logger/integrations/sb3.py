@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.extras import needs_extra
 from .._recording.calls import record_hparams
 from .._writer.summary_writer import adapters_writer
-from ._extras import needs_extra
 
 with needs_extra("sb3"):
     from stable_baselines3.common.logger import Figure, HParam, Image, KVWriter, Video

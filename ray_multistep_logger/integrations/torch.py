@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
+from .._base.extras import needs_extra
 from .._recording.calls import log
-from ._extras import needs_extra
 
 with needs_extra("torch"):
     import torch

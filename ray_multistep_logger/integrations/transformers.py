@@ -3,10 +3,10 @@
 import numbers
 from typing import Any
 
+from .._base.extras import needs_extra
 from .._recording import router
 from .._recording.calls import log_dict
 from .._writer.summary_writer import adapters_writer
-from ._extras import needs_extra
 from ._repeats import WithoutRepeats
 
 with needs_extra("transformers"):

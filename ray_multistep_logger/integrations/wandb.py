@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._base import limits
+from .._base.extras import needs_extra
 from .._base.hparams import Setting
 from .._base.trouble import warn_once
 from .._runs.trackers.sent import Position, position
@@ -88,13 +89,8 @@ class WandbTracker(Tracker):
         self, project: str | None = None, *, points_per_minute: int | None = 6000, **init: Any
     ) -> None:
         super().__init__(points_per_minute=points_per_minute)
-        try:
+        with needs_extra("wandb", "WandbTracker"):
             import wandb
-        except ImportError as error:
-            raise ImportError(
-                f"WandbTracker cannot import wandb ({error}). "
-                'Install the `wandb` extra: in a clone, pip install ".[wandb]"'
-            ) from error
         if unknown := set(init) - set(inspect.signature(wandb.init).parameters):
             raise TypeError(f"wandb.init takes no {min(unknown)!r}")
         if ours := set(init) & {"id", "reinit", "resume", "resume_from", "fork_from"}:

@@ -1,6 +1,5 @@
 """The rules of one experiment, Train run or `log_to` block, and its alerts' way to the user."""
 
-import difflib
 import inspect
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 from ..._base import limits
 from ..._base.checks import describe
-from ..._base.patterns import matches
+from ..._base.patterns import did_you_mean, matches
 from ..._base.trouble import some_of, warn
 from ..._recording.pulse import pulse_period
 from ...alerts import Alert, NotFinite, OutOfRange, Stalled
@@ -93,9 +92,7 @@ class Monitor:
         keys = list(self._rules_by_key)  # none if a restored run had nothing left to do
         for pattern in dict.fromkeys(one for rule in self.point_rules for one in rule.keys):
             if keys and not any(matches(key, pattern) for key in keys):
-                near = [key for key in keys if key.endswith(f"/{pattern}")]
-                near = near or difflib.get_close_matches(pattern, keys)
-                advice = f" Did you mean {some_of(near[:3])}?" * bool(near)
+                advice = did_you_mean([pattern], keys)
                 warn(f"an alert's key {pattern!r} has matched no scalar.{advice}")
         if self._hook:
             self._hook.close()

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..._base import limits
 from ..._base.checks import describe
+from ..._base.extras import needs_extra
 from ..._base.trouble import some_of
 from ..._reading.keys import to_names, to_patterns
 from ..._reading.scalars import read_scalars
@@ -80,12 +81,8 @@ def plot_scalars(
 
 
 def require_matplotlib() -> None:
-    try:
+    with needs_extra("plot", "A figure"):
         import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            'figures need matplotlib. Install the `plot` extra: in a clone, pip install ".[plot]"'
-        ) from error
 
 
 def draw_figure(

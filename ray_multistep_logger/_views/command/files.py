@@ -11,6 +11,7 @@ from ..._base import limits
 from ..._files.logs import Spill
 from ..._files.reader import Reading
 from ..._reading.keys import check_fits_a_figure, choose_keys, keys_to_show
+from ..._reading.runs import StoredRuns
 from .choosing import read_chosen
 from .progress import tracking
 from .text import count, printable
@@ -50,10 +51,10 @@ def to_table(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
 
 
 def to_tracker(paths: Sequence[str], patterns: list[str] | None, tracker: Any, name: str) -> None:
-    from ..._reading.export import all_keys, export_runs
+    from ..._reading.export import export_runs
 
     stored, chosen = read_chosen(
-        paths, patterns, lambda wanted: Reading(wanted, Spill(), items=True), all_keys
+        paths, patterns, lambda wanted: Reading(wanted, Spill(), items=True), StoredRuns.all_keys
     )
     try:
         with tracking("Sending") as track:

@@ -1,15 +1,15 @@
-"""The error for a framework that is not installed."""
+"""The error for an optional package that is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(extra: str, who: str = "") -> Iterator[None]:
     try:
         yield
     except ImportError as error:
         raise ImportError(
-            f"ray_multistep_logger.integrations.{extra} cannot import its framework ({error}). "
+            f"{who or f'ray_multistep_logger.integrations.{extra}'} lacks a package ({error}). "
             f'Install the `{extra}` extra: in a clone, pip install ".[{extra}]"'
         ) from error
