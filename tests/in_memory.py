@@ -1,5 +1,6 @@
 """Ray's part in delivery, played in memory, around the real callbacks and Ray's own Trainable."""
 
+from ray_multistep_logger._recording.scope import Scope
 import contextlib
 import copy
 import pickle
@@ -46,13 +47,13 @@ def copied(value):
 @contextlib.contextmanager
 def in_a_task(sub):
     """A Ray task is played by a thread with no run, and a pickle."""
-    pickled, trial = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.scope().recorder
-    router.set_run(router.OUTSIDE)
+    pickled, outer = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.here()
+    router.enter(router.Entered(Scope(router.OUTSIDE)))
     try:
         with pickle.loads(pickled):
             yield
     finally:
-        router.set_run(trial)
+        router.enter(outer)
 
 
 class Network:

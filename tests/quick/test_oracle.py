@@ -39,6 +39,7 @@ from ray_multistep_logger import (
     log_image,
     log_series,
     log_text,
+    log_to,
     read_scalars,
     set_step,
     sub_run,
@@ -421,6 +422,40 @@ class TrainOracle(Oracle):
             self.check(self.run.folder / f"rank_{rank}", rank)
 
 
+class BlockOracle(Oracle):
+    """A script is run again in the same folder."""
+
+    @initialize()
+    def begin(self):
+        self.run = contextlib.ExitStack()
+        self.run.enter_context(log_to(self.folder, **self.rules))
+        self.resume(None)
+        aggregate("window", "sum", every=WINDOW)
+
+    def each_rank(self):
+        return [0]
+
+    def for_tasks(self, from_setup):
+        return pickle.dumps(sub_run("tasks"))
+
+    def poll(self):
+        flush()
+
+    drain = poll
+
+    @rule()
+    def runs_again(self):
+        self.leave()
+        self.run.close()
+        self.begin()
+
+    def finish(self):
+        self.heal()
+        self.history.close()
+        self.run.close()
+        self.check(self.folder, 0)
+
+
 def assert_the_default_server_agrees(root, checks):
     def compare():
         shown = read()
@@ -444,7 +479,7 @@ def assert_the_default_server_agrees(root, checks):
 
 
 @pytest.mark.timeout(300 + 60 * MINUTES)
-@pytest.mark.parametrize("oracle", [TuneOracle, TrainOracle])
+@pytest.mark.parametrize("oracle", [TuneOracle, TrainOracle, BlockOracle])
 def test_tensorboard_shows_the_history_of_the_surviving_model(tmp_path, oracle):
     deadline = time.monotonic() + 60 * MINUTES
     for number in itertools.count():
