@@ -1,6 +1,5 @@
 """Ray's part in delivery, played in memory, around the real callbacks and Ray's own Trainable."""
 
-from ray_multistep_logger._recording.scope import Scope
 import contextlib
 import copy
 import pickle
@@ -24,6 +23,7 @@ from ray_multistep_logger._hosts.train.worker import Worker
 from ray_multistep_logger._hosts.tune import ray_api, ray_controller
 from ray_multistep_logger._hosts.tune import trial as in_worker
 from ray_multistep_logger._recording import router
+from ray_multistep_logger._recording.scope import Scope
 from tuning import make_trials
 
 
@@ -63,7 +63,7 @@ class Network:
         self.faults, self.frozen, self.down = 0, False, False
         self.random = random.Random(0)
         self.mailboxes, self.calls, self.waits, self.actor_id = {}, [], [], ""
-        self.tune, self.stacks = None, []
+        self.tune = None
         self._lock = threading.RLock()
         monkeypatch.setattr(transport, "current", self)
         for name, seconds in [("SEND_PATIENCE", 0.1), ("SEND_PAUSE", 0.002), ("COLLECT_EVERY", 0)]:
@@ -85,12 +85,12 @@ class Network:
         return "node"
 
     def run_on(self, node, function, *args):
-        return [self.stacks]
+        return [None]
 
-    def create(self, name):
+    def create(self, name, settings=()):
         if self.down or name in self.mailboxes:
             return None
-        return self.mailboxes.setdefault(name, MultiStepMailbox())
+        return self.mailboxes.setdefault(name, MultiStepMailbox(settings))
 
     def find(self, name):
         return self.mailboxes.get(name)
@@ -271,6 +271,9 @@ class Train:
 
     def placement_group(self):
         return None
+
+    def on_every_rank(self, function, patience):
+        pass
 
     def retries_left(self):
         return self.retries - len(self.endings)

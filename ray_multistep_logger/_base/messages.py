@@ -131,31 +131,35 @@ class StoreNow(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """Something has been logged, though it may not have been sent. A Train run tells its trial."""
-
-    is_waiting: bool = False  # from now on, for resources
-    lag: float = 0  # how much later than usual the next one may come
+    """Something has been logged, though it may not have been sent."""
 
 
 class Silence(NamedTuple):
-    """Nothing has been logged or reported for nearly as long as a rule allows."""
+    """A process's own word that it has been in the user's code for so long, and logged nothing."""
 
+    sub_run: str
+    seconds: float
+    is_first: bool  # it has logged and reported nothing since its start-up, or is still in that
     stacks: list[Any]
 
 
 class Whereabouts(NamedTuple):
-    """How to look at the sender's process if it can no longer send."""
+    """How to look at a process if it can no longer send."""
 
+    sub_run: str
     node: str
     beacon: tuple[int, int, bytes]
 
 
-class Reservation(NamedTuple):
-    """A Train run's placement group, which would outlive a trial that is killed around it."""
+class Workers(NamedTuple):
+    """From a Train run in a trial: which processes now work in place of the trial's own."""
 
-    group: Any
+    sub_runs: list[str] | None  # empty while it has no workers, and None once it is over
+    lag: float = 0  # how much later than usual their messages come
+    placement_group: Any = None  # which would outlive a trial that is killed around it
 
 
+Pulses = Progress | Silence | Whereabouts
 Message = (
     Points
     | Attachment
@@ -165,10 +169,8 @@ Message = (
     | Config
     | Relayed
     | StoreNow
-    | Progress
-    | Silence
-    | Whereabouts
-    | Reservation
+    | Pulses
+    | Workers
 )
 
 
@@ -226,7 +228,9 @@ def under(folder: str, messages: list[Message]) -> list[Message]:
             return Relayed(list(map(moved, message.updates)))
         if isinstance(message, CheckpointReached) and message.steps:
             return message._replace(steps={join(folder, n): s for n, s in message.steps.items()})
-        if isinstance(message, Points | Attachment | Readings | State | Update):
+        if isinstance(message, Workers) and message.sub_runs:
+            return message._replace(sub_runs=[join(folder, name) for name in message.sub_runs])
+        if hasattr(message, "sub_run"):
             return message._replace(sub_run=join(folder, message.sub_run))
         return message
 

@@ -17,7 +17,10 @@ from typing import NamedTuple
 from . import limits
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)), "<frozen")
-_BEAT = slice(32, 64)  # of a beacon's file: after its token, and before any stacks
+_RAYS_OWN = re.compile(
+    r"/ray/(tune/|train/(v2/)?_internal/|train/_checkpoint|train/v2/api/)|/_recording/pump\.py"
+)
+_BEAT = slice(32, 96)  # of a beacon's file: after its token, and before any stacks
 
 
 class Frame(NamedTuple):
@@ -32,6 +35,22 @@ class Frame(NamedTuple):
 class Stack(NamedTuple):
     thread: str
     frames: tuple[Frame, ...]  # innermost last
+
+
+def is_at_work(stacks: list[Stack]) -> bool:
+    """Tell whether the user's code has called nothing of Tune's, Train's or ours that may wait.
+
+    Such a call may upload a checkpoint, run a trainer, or wait for the driver. Only a collective
+    call counts as work, since there a rank waits for nothing but the other ranks.
+    """
+    for _, frames in stacks:
+        users = [i for i, frame in enumerate(frames) if frame.is_users()][-1:]
+        installed = [i for i, f in enumerate(frames) if re.search("-packages/(?!ray[/_])", f.file)]
+        for index in (users or installed)[:1]:
+            called = " ".join(frame.file for frame in frames[index + 1 :])
+            if _RAYS_OWN.search(called) and "collective_impl" not in called:
+                return False
+    return True
 
 
 def of_this_process() -> list[Stack]:
@@ -49,7 +68,8 @@ class Beacon:
     """Lets another process of the node look at this one, even while native code holds the GIL.
 
     It has a file with no name, which Linux shows under /proc. That holds a token, a beat that
-    changes while Python's threads can run, and the stacks that a signal has asked for.
+    changes while Python's threads can run, and the stacks that a signal has asked for. The beat
+    also says since when the process has been silent in the user's code.
     """
 
     def __init__(self) -> None:
@@ -58,18 +78,21 @@ class Beacon:
         self._file.write(self._token.ljust(_BEAT.stop))
         faulthandler.register(_signal(), self._file)
 
-    def beat(self) -> None:
+    def beat(self, silent_since: float, is_first: bool) -> None:
+        beat = b"%d %f %d" % (time.monotonic_ns(), silent_since, is_first)
         with suppress(OSError):
-            os.pwrite(self._file.fileno(), b"%d" % time.monotonic_ns(), _BEAT.start)
+            os.pwrite(self._file.fileno(), beat.ljust(_BEAT.stop - _BEAT.start), _BEAT.start)
 
     def address(self) -> tuple[int, int, bytes]:
         return os.getpid(), self._file.fileno(), self._token
 
 
-def look_at(process: int, descriptor: int, token: bytes) -> list[Stack] | None:
-    """Give the stacks of a beacon's process, or None if its threads can run after all.
+def look_at(
+    process: int, descriptor: int, token: bytes, seconds: float, first: float
+) -> tuple[float, bool, list[Stack]] | None:
+    """Give the fields of a `Silence`, if a beacon's process cannot send one and has been silent.
 
-    The signal can crash a process, so this is only for one that is about to be killed.
+    The signal can crash a process, so it goes only to one that is about to be killed.
     """
 
     def read() -> bytes:
@@ -78,16 +101,19 @@ def look_at(process: int, descriptor: int, token: bytes) -> list[Stack] | None:
         return b""
 
     if not (before := read()).startswith(token):  # in a container, the number is somebody else's
-        return []
+        return None
     time.sleep(3 * limits.TICK)
-    if read()[_BEAT] != before[_BEAT]:
+    _, since, is_first = map(float, before[_BEAT].split())
+    silent = time.monotonic() - since
+    if read()[_BEAT] != before[_BEAT] or silent < (first if is_first else seconds):
         return None
     os.kill(process, _signal())
     time.sleep(limits.TICK)
     threads = read()[len(before) :].decode(errors="replace").split("\n\n")
     found = [re.findall(r'File "(.*)", line (\d+) in (.*)', thread)[::-1] for thread in threads]
     frames = [tuple(Frame(file, int(line), name) for file, line, name in one) for one in found]
-    return [Stack("thread", one) for one in frames if one and "_recording" not in one[-1].file]
+    stacks = [Stack("thread", one) for one in frames if one and "_recording" not in one[-1].file]
+    return silent, bool(is_first), stacks
 
 
 def _signal() -> int:

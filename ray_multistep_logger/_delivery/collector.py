@@ -17,11 +17,13 @@ class Collector:
     def __init__(
         self,
         place: str,
+        settings: tuple[Any, ...],
         receipts: Callable[[], dict[str, int]],
         receive: Callable[[Packed], object],
         trouble: Trouble,
     ) -> None:
         self.name = mailbox_name(place)
+        self._settings = settings
         self._receipts = receipts
         self._receive = receive
         self._trouble = trouble
@@ -77,7 +79,7 @@ class Collector:
         self._actor = self._call = None
 
     def _create(self) -> bool:
-        self._actor, self._has_started = transport.current.create(self.name), False
+        self._actor, self._has_started = transport.current.create(self.name, self._settings), False
         return self._actor is not None
 
     def _replace(self) -> None:

@@ -5,7 +5,7 @@ A plain class here. It never looks inside a batch, so it can pass on one of any 
 
 import hashlib
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._base import limits
 from .batch import Packed
@@ -31,12 +31,17 @@ def mailbox_name(storage_path: str) -> str:
 
 
 class MultiStepMailbox:
-    def __init__(self) -> None:
+    def __init__(self, settings: tuple[Any, ...] = ()) -> None:
+        self._settings = settings
         self._queue: deque[tuple[int, Packed]] = deque()
         self._size = 0
         self._held: dict[str, int] = {}
         self._receipts: dict[str, int] = {}
         self._reports: dict[tuple[int, int], bool] = {}
+
+    def settings(self) -> tuple[Any, ...]:
+        """Give the fields of an `Address` after its attempt, for a process that has no address."""
+        return self._settings
 
     def has_checkpoint(self, attempt: int, report: int, mine: bool) -> bool:
         """Tell whether any Train rank has said that it has a checkpoint in a report.

@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from .._base import stacks
 from .._base.messages import Message, Whereabouts
@@ -18,14 +19,20 @@ Write = Callable[[Origin, list[Message]], object]
 class Receiver:
     """`find` gives what takes a run's messages, or None for a run that is somebody else's."""
 
-    def __init__(self, place: str, find: Callable[[str], Write | None], trouble: Trouble) -> None:
+    def __init__(
+        self,
+        place: str,
+        find: Callable[[str], Write | None],
+        trouble: Trouble,
+        settings: tuple[Any, ...] = (),
+    ) -> None:
         self.positions: dict[str, int] = {}  # by sender: all before this has been written
         self._find = find
         self._trouble = trouble
         self._early: dict[str, list[tuple[Batch, Origin]]] = {}  # those that wait, last first
         self._owed: set[str] = set()  # senders that have been heard from since their last receipt
         self._has_other_release = False
-        self._collector = Collector(place, self._receipts, self.receive, trouble)
+        self._collector = Collector(place, settings, self._receipts, self.receive, trouble)
         self.mailbox = self._collector.name
         self.poll, self.drain = self._collector.poll, self._collector.drain
 
@@ -52,9 +59,10 @@ class Receiver:
         """Tell whether a sender that seems silent really is."""
         return self._collector.is_current() and not self._has_other_release
 
-    def look_at(self, process: Whereabouts) -> Callable[[], list[stacks.Stack] | None]:
-        """Ask for a process's stacks. The function gives them, as `transport.result` would."""
-        ticket = transport.current.run_on(process.node, stacks.look_at, *process.beacon)
+    def look_at(self, process: Whereabouts, seconds: float, first: float) -> Callable[[], Any]:
+        """The function gives the answer of `stacks.look_at`, as `transport.result` would."""
+        arguments = *process.beacon, seconds, first
+        ticket = transport.current.run_on(process.node, stacks.look_at, *arguments)
         return partial(transport.current.result, ticket, 0)
 
     def close(self) -> None:

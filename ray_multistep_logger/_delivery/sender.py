@@ -100,10 +100,12 @@ class Sender:
             self._start_pulse(is_main)
 
     def _start_pulse(self, is_main: bool) -> None:
-        pulse = Pulse(self.address.live_interval, self.address.stall_timeout_s if is_main else None)
+        timeout_s = self.address.stall_timeout_s if is_main else None
+        pulse = Pulse(self.recorder.buffer.logged, self.address.live_interval, timeout_s)
         self.recorder.pulse = pulse
         if is_main and self.address.may_be_killed and sys.platform == "linux":
             pulse.beacon = _beacon()
-            message = Whereabouts(transport.current.node(), pulse.beacon.address())
+            message = Whereabouts("", transport.current.node(), pulse.beacon.address())
             self.recorder.then(partial(self._outbox.add, [message]))
             self.recorder.then(self._outbox.send)
+        pulse.begin_work(is_start_up=self.in_setup)

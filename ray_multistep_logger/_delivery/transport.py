@@ -38,13 +38,13 @@ class RayTransport:
         """Give a ticket for `result`."""
         return sys.modules["ray"].remote(function).options(**_on(node)).remote(*args)
 
-    def create(self, name: str) -> Any:
+    def create(self, name: str, settings: tuple[Any, ...]) -> Any:
         """Start a mailbox on this node. Give None if there is no cluster, or the name is taken."""
         if not (ray := _running()):
             return None
         mailboxes = ray.remote(MultiStepMailbox)
         with suppress(ValueError, ray.exceptions.RayError):
-            return mailboxes.options(name=name, **_on(self.node())).remote()
+            return mailboxes.options(name=name, **_on(self.node())).remote(settings)
         return None
 
     def find(self, name: str) -> Any:

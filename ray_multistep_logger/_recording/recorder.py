@@ -210,7 +210,7 @@ class Recorder:
                 self._added = math.inf
                 self.buffer.close_tracks()
             outlet.send()
-        if self.pulse and (message := self.pulse.tick(self.buffer.logged())):
+        if self.pulse and (message := self.pulse.tick()) is not None:
             if isinstance(message, Silence):  # the process may soon be killed
                 self._pass_on(outlet, closing=False)
             outlet.add([message])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._base import limits
 from .._base.trouble import Trouble
@@ -59,8 +59,13 @@ class Driver:
 
     def listen(self, place: str, find: Callable[[str], Write | None]) -> Receiver:
         """Let other processes send to the runs. Those that know `place` can find the mailbox."""
-        self.receiver = Receiver(place, find, self.trouble)
+        self.receiver = Receiver(place, find, self.trouble, self.settings()[:-1])
         return self.receiver
+
+    def settings(self) -> tuple[Any, ...]:
+        """Give the fields of an `Address` after its attempt."""
+        stalls = self.monitor.stall_timeout_s, self.monitor.kills_stalled
+        return self.options.live_interval, *stalls, self.options.system_every
 
     def stop_listening(self) -> None:
         receiver, self.receiver = self.receiver, None

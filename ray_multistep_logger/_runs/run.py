@@ -145,17 +145,9 @@ class Run:
 
     def address(self) -> Address:
         """Give what a process needs to send to this attempt. The driver must be listening."""
-        driver, monitor = self._driver, self._driver.monitor
-        assert driver.receiver
-        return Address(
-            driver.receiver.mailbox,
-            self._folder or self._info.name,
-            self.journal.attempt,
-            driver.options.live_interval,
-            monitor.stall_timeout_s,
-            monitor.kills_stalled,
-            driver.options.system_every,
-        )
+        assert self._driver.receiver
+        mailbox, name = self._driver.receiver.mailbox, self._folder or self._info.name
+        return Address(mailbox, name, self.journal.attempt, *self._driver.settings())
 
     def receive(
         self, messages: list[Message], origin: Origin | None = None, process: str = ""
@@ -213,6 +205,11 @@ class Run:
 
         self.is_live = False
         return self.watch.conclude(has_retries, go_back)
+
+    def go_on(self, processes: Sequence[str]) -> None:
+        """The attempt has outlived its failure, as when Train replaces only some of its workers."""
+        self.watch.begin(processes)
+        self.is_live = True
 
     def show_status(self, status: str) -> None:
         """The note also names the run, so that an export finds what the trackers have of it."""

@@ -1,18 +1,21 @@
 """`Stalled`: its clock, and what it says of where a run is stuck."""
 
+from ray_multistep_logger._recording import router
+from types import SimpleNamespace
+
 import pytest
 from ray import tune
 
 from helpers import wait_for
 from in_memory import Train, Tune
-from ray_multistep_logger import aggregate, log
-from ray_multistep_logger._base.messages import Progress, Silence, Whereabouts
+from ray_multistep_logger import aggregate, flush, log
+from ray_multistep_logger._base.messages import Progress, Silence, Whereabouts, Workers
 from ray_multistep_logger._base.stacks import Frame, Stack
 from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._runs.alerts import places
 from ray_multistep_logger._runs.alerts.monitor import Monitor
 from ray_multistep_logger._runs.alerts.watch import Watch
-from ray_multistep_logger.alerts import Stalled
+from ray_multistep_logger.alerts import OutOfRange, Stalled
 
 
 class Clocked:
@@ -20,20 +23,27 @@ class Clocked:
 
     def __init__(self, *rules):
         self.watch = Watch("run", "run", Monitor(rules, live_interval=0.01), Trouble(), print)
-        self.hears, self.answer = True, []
+        self.hears, self.answer = True, None
+        self.silent, self.is_first = {"": 0}, True  # the seconds of the processes that speak
 
     def hears_all(self):
         return self.hears
 
-    def look_at(self, process):
+    def look_at(self, process, seconds, first):
         return lambda: self.answer
 
     def hear(self, *messages):
-        self.watch.hear(list(messages), "")
+        self.watch.hear(list(messages))
+
+    def logs(self, *, is_starting=False):
+        self.hear(Progress())
+        self.silent, self.is_first = dict.fromkeys(self.silent, 0), is_starting
 
     def wait(self, seconds, confirmed=True):
         """Give the alerts that fire."""
         for _ in range(seconds):
+            self.silent = {name: silent + 1 for name, silent in self.silent.items()}
+            self.hear(*(Silence(*pair, self.is_first, []) for pair in self.silent.items()))
             self.watch.advance(1, self, lambda: confirmed)
         return self.watch.settle()
 
@@ -42,21 +52,32 @@ def in_function(name):
     return Stack("MainThread", (Frame("/home/me/train.py", 7, name),))
 
 
+def actions(alerts):
+    return [alert.action for alert in alerts]
+
+
 def test_first_is_for_the_first_point_and_a_rule_fires_once_for_a_silence():
     run = Clocked(Stalled(10, first=100))
     assert run.wait(100) == []
     [alert] = run.wait(1000)
     assert "without its first point" in alert.message
     for _ in range(2):
-        run.hear(Progress())
+        run.logs()
         assert run.wait(10) == []
         assert len(run.wait(1000)) == 1
 
 
+def test_first_lasts_until_the_start_up_is_over():
+    run = Clocked(Stalled(4, first=60, action="fail"))
+    run.logs(is_starting=True)
+    assert run.wait(59) == []
+    assert actions(run.wait(2)) == ["fail"]
+
+
 def test_each_rule_has_its_own_time():
     run = Clocked(Stalled(10), Stalled(20, action="fail"))
-    assert [alert.action for alert in run.wait(15)] == ["warn"]
-    assert [alert.action for alert in run.wait(15)] == ["fail"]
+    assert actions(run.wait(15)) == ["warn"]
+    assert actions(run.wait(15)) == ["fail"]
 
 
 def test_while_messages_may_be_held_up_it_warns_and_does_not_act(warned):
@@ -70,14 +91,18 @@ def test_while_messages_may_be_held_up_it_warns_and_does_not_act(warned):
     assert len(run.wait(3)) == 1
 
 
-def test_nor_does_it_act_on_a_process_that_runs_and_is_not_heard(warned):
+def test_with_no_evidence_it_warns_once_and_acts_when_that_comes():
     run = Clocked(Stalled(10, action="fail"))
-    run.hear(Whereabouts("node", (1, 2, b"")))
-    run.answer = None
-    assert run.wait(100) == []
-    assert "may be healthy" in warned()[0]
-    run.answer = [in_function("spin")]
-    assert "It is in spin (train.py:7)" in run.wait(100)[0].message
+    run.silent = {}
+    run.hear(Whereabouts("", "node", (1, 2, b"")), Silence("", 5, True, [in_function("long_ago")]))
+    [alert] = run.wait(1000)
+    assert alert.action == "warn"
+    assert "It is not ended, because it may be healthy" in alert.message
+    assert "No answer" in alert.stacks
+    run.answer = 10, True, [in_function("spin")]
+    [alert] = run.wait(100)
+    assert alert.action == "fail"
+    assert "It is in spin (train.py:7)" in alert.message
 
 
 def test_a_run_that_waits_for_the_driver_has_not_stalled():
@@ -85,19 +110,17 @@ def test_a_run_that_waits_for_the_driver_has_not_stalled():
     assert run.wait(1000, confirmed=False) == []
 
 
-def test_a_train_run_in_a_trial_may_wait_for_resources():
-    run = Clocked(Stalled(10, first=30))
-    run.hear(Progress(is_waiting=True, lag=2))
+def test_a_trial_goes_by_the_workers_of_its_train_run():
+    run = Clocked(Stalled(10, first=30, action="fail"))
+    run.hear(Workers([]))
     assert run.wait(1000) == []
-    run.hear(Progress(lag=2))
+    run.hear(Workers(["rank_0", "rank_1"], 2))
+    run.silent = {"rank_0": 0}
     assert run.wait(30) == []
-    assert len(run.wait(5)) == 1
-
-
-def test_old_stacks_are_not_shown():
-    run = Clocked(Stalled(100))
-    run.hear(Silence([in_function("long_ago")]))
-    assert "No answer" in run.wait(200)[0].stacks
+    assert actions(run.wait(1000)) == ["warn"]
+    run.silent["rank_1"] = 0
+    assert run.wait(29) == []
+    assert actions(run.wait(2)) == ["fail"]
 
 
 def test_the_odd_rank_stands_out():
@@ -112,7 +135,9 @@ def test_the_odd_rank_stands_out():
 
 @pytest.fixture
 def quickly(limits):
-    limits(LOCAL_LIVE_INTERVAL=0.04, TICK=0.01, STALL_MARGIN=0.3, LONGEST_TURN=0.02)
+    limits(
+        LOCAL_LIVE_INTERVAL=0.04, TICK=0.01, STALL_MARGIN=0.3, LONGEST_TURN=0.02, STACKS_FRESH=60
+    )
 
 
 def outlast(poll, work=lambda: None):
@@ -126,13 +151,22 @@ def test_points_that_wait_in_a_window_are_progress_and_a_pause_does_not_count(ne
     run = Tune(network, tmp_path, alerts=[Stalled(0.1, action="fail")])
     run.start(tune.Trainable)
     aggregate("a", "mean", every=10**6)
+    router.scope().recorder.pulse.begin_work()
     outlast(run.poll, lambda: log("a", 1))
     run.pause()
     outlast(run.poll)
     assert run.ray.endings == []
 
-    run.start(tune.Trainable)
-    [ending] = wait_for(lambda: run.poll() or run.ray.endings)
+    class Hangs(tune.Trainable):
+        def step(self):
+            wait_for(lambda: run.poll() or run.ray.endings)
+            return {}
+
+    run.start(Hangs)
+    outlast(run.poll)  # it is not in a step
+    assert run.ray.endings == []
+    run.actor.step()
+    [ending] = run.ray.endings
     run.end()
     assert "has stalled" in ending.message
 
@@ -146,3 +180,16 @@ def test_a_train_run_stalls_only_when_all_ranks_are_silent(network, tmp_path):
     [(message, _)] = wait_for(lambda: run.judge() or run.endings)
     run.end("failed")
     assert "Ranks 0-1 are in" in message
+
+
+def test_rules_go_on_when_train_replaces_only_some_workers(network, tmp_path):
+    run = Train(tmp_path, retries=1, alerts=[OutOfRange("a", high=0, action="fail")])
+    run.start(2)
+    run.controller.judge(SimpleNamespace(finished=False, errors={1: RuntimeError()}), None)
+    run.judge()
+    log("a", 1)
+    flush()
+    run.judge()
+    run.end("failed")
+    [(message, _)] = run.endings
+    assert "above 0" in message

@@ -86,3 +86,33 @@ def test_a_train_runs_own_rules_act_inside_a_trial(tmp_path):
     folder = run(trial, tmp_path)
     assert curves(folder / "rank_0") == {"loss": [(0, 0)]}
     assert len(readers.texts(folder / "rank_0", "multistep/alerts")) == 1
+
+
+@pytest.mark.parametrize("slow", ["callback", "validation"])
+def test_a_trial_is_not_ended_while_its_train_run_is_busy_elsewhere(tmp_path, slow):
+    if slow == "validation" and not hasattr(ray.train, "ValidationConfig"):
+        pytest.skip("this Ray has no validations")
+
+    class Slow(ray.train.UserCallback):
+        def after_report(self, **info):
+            time.sleep(12 * (slow == "callback"))
+            (tmp_path / "over").touch()
+
+    def trial(config):
+        def loop():
+            saved = checkpoint_at(tmp_path, 1, ray.train.Checkpoint)
+            ray.train.report({}, saved, **{"validation": True} if options else {})
+            wait_for(lambda: log("loss", 1) or (tmp_path / "over").exists())
+
+        options = {}
+        if slow == "validation":
+            validate = ray.train.ValidationConfig(
+                lambda checkpoint: time.sleep(12) or {"a": 1}, ray_remote_kwargs={"num_cpus": 0}
+            )
+            options["validation_config"] = validate
+        callbacks = MultiStepTrainCallback(live_interval=1), Slow()
+        trainer(loop, tmp_path / "train", *callbacks, workers=1, **options).fit()
+
+    rule = Stalled(2, first=60, action="fail")
+    folder = run(trial, tmp_path, callbacks=[MultiStepLoggerCallback(alerts=[rule])])
+    assert readers.statuses(folder) == ["success"]

@@ -196,3 +196,29 @@ def test_a_setup_that_diverges_is_ended_too(tmp_path):
     watching = callback(NotFinite(action="fail"))
     folder = run(Slow, tmp_path, callbacks=[watching], raise_on_failed_trial=False)
     assert "'loss' is nan at step 0" in (folder / "error.txt").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("where", ["setup", "reset_config"])
+def test_a_hang_before_the_first_step_is_retried(tmp_path, where):
+    class Model(tune.Trainable):
+        def setup(self, config):
+            if where == "setup" and first_time(tmp_path / "hung"):
+                log("started", 1)
+                time.sleep(600)
+
+        def reset_config(self, config):
+            if where == "reset_config" and first_time(tmp_path / "hung"):
+                time.sleep(600)
+            return True
+
+        def step(self):
+            return {"done": True}
+
+    alerts = []
+    watching = callback(Stalled(3, action="retry"), on_alert=lambda a: alerts.append(a))
+    options = {"reuse_actors": True, "resources_per_trial": {"cpu": 6}, "max_failures": 1}
+    run(Model, tmp_path, cases=[0, 1], callbacks=[watching], **options)
+    [alert] = alerts
+    assert f"It is in {where} (" in alert.message
+    assert "It is retried." in alert.message

@@ -1,13 +1,23 @@
 """`Stalled` never ends a healthy trial. Each waits for longer than the rule allows."""
 
+import contextlib
 import time
 
 import pytest
+import ray
 from ray import tune
 from ray.tune import schedulers
 
-from helpers import Stateless, first_time, kill_mailbox, our_warnings, run_script, wait_for
-from ray_multistep_logger import MultiStepLoggerCallback, aggregate, log
+from helpers import (
+    Stateless,
+    checkpoint_at,
+    first_time,
+    kill_mailbox,
+    our_warnings,
+    run_script,
+    wait_for,
+)
+from ray_multistep_logger import MultiStepLoggerCallback, aggregate, log, sub_run
 from ray_multistep_logger._files.location import Location
 from ray_multistep_logger.alerts import Stalled
 from tuning import run
@@ -108,8 +118,6 @@ def test_a_driver_that_a_callback_or_its_store_holds_up(healthy, tmp_path, monke
 
 @pytest.mark.long
 def test_a_driver_that_is_suspended(cluster, tmp_path, monkeypatch):
-    import ray
-
     monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
     source = f"""
         import os, signal, time
@@ -148,3 +156,55 @@ def test_points_that_wait_for_the_result_or_in_a_window(healthy):
         keep_logging(TOO_LONG)
 
     healthy(train, live_interval=None)
+
+
+@pytest.mark.long
+def test_start_ups_that_log_at_their_top_into_a_window_or_through_a_task(healthy, tmp_path):
+    def work(sub):
+        with sub:
+            (tmp_path / type(sub).__name__).touch()
+            aggregate("loss", "mean", every=10**9)
+            keep_logging(2 * TOO_LONG)
+
+    class Model(Stateless, tune.Trainable):
+        def setup(self, config):
+            if config["case"] == "window":
+                work(contextlib.nullcontext())
+            elif config["case"] == "task":
+                task = ray.remote(num_cpus=0)(work).remote(sub_run("task"))
+                wait_for(lambda: log("waits", 1) or (tmp_path / "SubRun").exists())
+                ray.get(task)
+            elif config["case"] == "setup":
+                self.load_checkpoint(None)
+
+        def load_checkpoint(self, state):
+            log("started", 1)
+            time.sleep(TOO_LONG)
+
+        def step(self):
+            if self.config["case"] == "restore" and self.iteration and first_time(tmp_path / "a"):
+                raise RuntimeError("on purpose")
+            return {"done": bool(self.iteration)}
+
+    cases = ["setup", "restore", "window", "task"]
+    saving = tune.CheckpointConfig(checkpoint_frequency=1)
+    healthy(Model, cases=cases, first=10, max_failures=1, checkpoint_config=saving)
+
+
+@pytest.mark.long
+def test_a_slow_upload_is_only_warned_of(cluster, tmp_path):
+    def train(config):
+        from ray.train._internal import storage
+
+        copy = storage._pyarrow_fs_copy_files
+        # Its file is a library's, as a real store's client is.
+        slowly = "lambda *args, **options: sleep(seconds) or copy(*args, **options)"
+        names = {"sleep": time.sleep, "seconds": 2 * TOO_LONG, "copy": copy}
+        storage._pyarrow_fs_copy_files = eval(compile(slowly, storage.__file__, "eval"), names)
+        log("loss", 1)
+        tune.report({"score": 1}, checkpoint=checkpoint_at(tmp_path, 1, tune.Checkpoint))
+
+    alerts, rule = [], Stalled(ALLOWED, first=60, action="fail")
+    options = {"alerts": [rule], "on_alert": lambda alert: alerts.append(alert)}
+    run(train, tmp_path, callbacks=[MultiStepLoggerCallback(live_interval=0.5, **options)])
+    assert [alert.action for alert in alerts] == ["warn"]

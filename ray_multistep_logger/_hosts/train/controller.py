@@ -85,7 +85,7 @@ class Controller:
         self._senders = self._reports = self._reports_before = 0
         self._last_report: object = None
         self._validating: list[tuple[int, dict[str, Any], dict[str, Any]]] = []
-        self._has_news = self._is_starting = False  # since the last poll of the workers
+        self._is_starting = False  # the workers have not been polled yet
 
         if options.alerts:
             driver.monitor.warn_if_no_retries(ray.retries_left())
@@ -100,14 +100,14 @@ class Controller:
         )
         self._run.configure(config, hparams.to_row(config) if config and wants_row else None)
         if self._trial:
-            self._trial.tell_of_progress(is_waiting=True)
+            self._trial.tell_of_workers([], self._ray.placement_group)
 
     def start_attempt(self, ranks: int) -> RankSetup:
         if restarts := bool(self._journal.attempt):
             self.poll()  # the old workers are gone, so this is the last of their points
         driver, checkpoints = self._driver, self._run.checkpoints
-        timeouts = [one.stall_timeout_s for one in (driver.monitor, self._trial) if one]
-        timeout_s = min(filter(None, timeouts), default=None)
+        watchers = [self._run.address(), *([self._trial.address] if self._trial else [])]
+        timeout_s = min(filter(None, (one.stall_timeout_s for one in watchers)), default=None)
         needs_all = self.options.ranks == "all" or self.options.reduce or timeout_s
         self._senders, self._is_starting = ranks if needs_all else 1, True
         self._reducer = Reducer(self.options.reduce, ranks, driver.trouble)
@@ -117,7 +117,7 @@ class Controller:
             mark = with_new_ranks(checkpoints.find_mark(checkpoint), self._senders)
             count = reports.count_at(mark, checkpoints.files, driver.store, driver.home)
         self._reports = self._reports_before = count
-        senders = list(map(rank_folder, range(self._senders)))
+        senders = self._processes()
         resume = self._run.begin(
             senders,
             checkpoint,
@@ -126,14 +126,19 @@ class Controller:
             restart=count if checkpoint or restarts else None,
         )
         if self._trial:
-            self._trial.tell_of_progress(is_waiting=True)
-        address = self._run.address()._replace(stall_timeout_s=timeout_s)
+            self._trial.tell_of_workers([], self._ray.placement_group)
+        may_be_killed = any(one.may_be_killed for one in watchers)
+        address = self._run.address()._replace(
+            stall_timeout_s=timeout_s, may_be_killed=may_be_killed
+        )
         return RankSetup(address, resume, self._senders)
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
         if metrics is self._last_report:  # the callback was given twice
             return
-        self._last_report, self._has_news = metrics, True
+        self._last_report = metrics
+        if self._trial:
+            self._trial.hear([Progress()])
         self._reports += 1
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             points = reports.report_points(reported, self._reports)
@@ -152,10 +157,11 @@ class Controller:
     def judge(self, status: Any, flush_rank: Callable[[], None]) -> None:
         """Ray has polled the workers, and acts on their `status` next."""
         monitor, is_over = self._driver.monitor, bool(status.finished or status.errors)
-        if self._trial and self._is_starting:
-            self._trial.tell_of_workers(self._ray.placement_group())
-        if self._trial and (self._is_starting or self._has_news):
-            self._trial.tell_of_progress()
+        if self._trial:
+            working = [] if is_over else self._processes()
+            self._trial.tell_of_workers(working, self._ray.placement_group)
+        if not (self._run.is_live or status.errors):
+            self._run.go_on(self._processes())
         if monitor.rules:
             # A rank that cannot answer makes Ray wait as long again.
             seconds = monitor.tick(2 * self._ray.poll_interval + limits.LONGEST_TURN)
@@ -166,7 +172,7 @@ class Controller:
                 has_retries = self._ray.retries_left() > 0
                 if ending := self._run.end_attempt(has_retries, self._kept, self._rewind):
                     self._ray.fail(status, *ending)
-        self._is_starting = self._has_news = False
+        self._is_starting = False
 
     def close(self, status: str) -> None:
         """`status` is "finished", "failed" or "interrupted"."""
@@ -178,6 +184,9 @@ class Controller:
         if self._trial:
             self._trial.close()
         self._driver.close()
+
+    def _processes(self) -> list[str]:
+        return list(map(rank_folder, range(self._senders)))
 
     def _kept(self) -> list[Checkpoint]:
         paths = [*self._ray.kept_checkpoints(), self._ray.latest_checkpoint()]
@@ -197,7 +206,8 @@ class Controller:
 
     def _receive(self, origin: Origin, messages: list[Message]) -> None:
         folder, marks = origin.run, self._journal.marks
-        self._has_news |= any(isinstance(message, (Points, Progress)) for message in messages)
+        if self._trial and origin.attempt == self._journal.attempt:
+            self._trial.hear(under(folder, messages))
         updates = self._run.receive(messages, origin, folder)
         self._combine(int(folder.removeprefix(RANK_PREFIX)), updates, _ALL_RANKS)
         match messages[-1:]:

@@ -1,9 +1,20 @@
 """What a Train run tells the Tune trial around it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._base import limits
-from ..._base.messages import Progress, Relayed, Reservation, StoreNow, Update
+from ..._base.messages import (
+    Message,
+    Points,
+    Progress,
+    Relayed,
+    Silence,
+    StoreNow,
+    Update,
+    Whereabouts,
+    Workers,
+)
 from ..._delivery.mailbox import Address
 from ..._delivery.outbox import Outbox
 
@@ -11,24 +22,31 @@ from ..._delivery.outbox import Outbox
 class ToTrial:
     """As a back end, it has the Tune driver write the updates as sub-runs of the trial.
 
-    The trial may have a `Stalled` rule, and then hears how the run does, up to `lag` seconds late.
+    The trial may have a `Stalled` rule, and then gets the ranks' pulses, up to `lag` seconds late.
     """
 
     def __init__(self, address: Address, sub_run: str, lag: float) -> None:
-        self.stall_timeout_s = address.stall_timeout_s
+        self.address = address
         self._outbox = Outbox(address, sub_run)
         self._lag = lag
+        self._ranks: list[str] | None = None
+        self._has_progress = False
 
     def write(self, updates: list[Update]) -> None:
         self._outbox.add([Relayed(updates)])
 
-    def tell_of_progress(self, *, is_waiting: bool = False) -> None:
-        if self.stall_timeout_s:
-            self._outbox.add([Progress(is_waiting, self._lag)])
-            self._outbox.flush()
+    def hear(self, messages: list[Message]) -> None:
+        if self.address.stall_timeout_s:
+            self._has_progress |= any(isinstance(m, Points | Progress) for m in messages)
+            self._outbox.add([m for m in messages if isinstance(m, Silence | Whereabouts)])
 
-    def tell_of_workers(self, placement_group: Any) -> None:
-        self._outbox.add([Reservation(placement_group)])
+    def tell_of_workers(self, ranks: list[str], placement_group: Callable[[], Any]) -> None:
+        if ranks != self._ranks:
+            self._ranks = ranks
+            self._outbox.add([Workers(ranks, self._lag, placement_group() if ranks else None)])
+        if self._has_progress:
+            self._has_progress = False
+            self._outbox.add([Progress()])
         self._outbox.flush()
 
     def poll(self) -> None:
@@ -39,6 +57,6 @@ class ToTrial:
         self._outbox.wait_for_receipt(limits.REMOTE_PATIENCE)
 
     def close(self) -> None:
-        self.tell_of_progress()
+        self._outbox.add([Workers(None)])
         self._outbox.close()
         self._outbox.warn_of_unsent()

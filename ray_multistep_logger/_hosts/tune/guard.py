@@ -27,7 +27,7 @@ class Guard:
         self._run_of = run_of
         self._catch_up = catch_up
         self._tick_at = 0.0
-        self._starting: dict[Any, float] = {}  # seconds so far, by the actor that is in `setup()`
+        self._starting: dict[Any, float] = {}  # seconds so far, by trial and actor in `setup()`
         self._tune = ray_controller.TuneController()
         if monitor.acts:
             self._tune.intercept(self._before_decision, self._before_failure)
@@ -49,11 +49,14 @@ class Guard:
         for trial, actor, is_starting in self._tune.trials_with_actors():
             trial_run = self._run_of(trial)
             if is_starting:
-                if actor not in self._starting:
-                    trial_run.run.watch.restart_clock([])
-                starting[actor] = self._starting.get(actor, 0) + seconds
-            if not is_starting or trial_run.is_in_setup() or starting[actor] > limits.ACTOR_START:
-                trial_run.run.judge(seconds, partial(self._is_own_silence, trial))
+                if (trial, actor) not in self._starting:
+                    trial_run.note_new_actor()
+                starting[trial, actor] = self._starting.get((trial, actor), 0) + seconds
+                # Until it says something, Ray may be installing its runtime environment.
+                is_young = starting[trial, actor] < limits.ACTOR_START
+                if is_young and not trial_run.run.watch.clock.has_heard:
+                    continue
+            trial_run.run.judge(seconds, partial(self._is_own_silence, trial))
         self._starting = starting
 
     def _is_own_silence(self, trial: Any) -> bool:

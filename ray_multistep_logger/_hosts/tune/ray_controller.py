@@ -14,6 +14,7 @@ _CHECKPOINTS = "ray.train._internal.checkpoint_manager:_CheckpointManager.__init
 _STARTING = (
     f"{CONTROLLER}.__init__ uses _trial_to_actor",
     f"{CONTROLLER}.__init__ uses _started_actors",
+    f"{CONTROLLER}.__init__ uses _resetting_trials",
     f"{CONTROLLER}.__init__ uses _actor_manager",
     f"{_ACTORS} _live_actors_to_ray_actors_resources",
 )
@@ -29,6 +30,7 @@ ENDING = Feature(
     *_STARTING,
     *MUTATIONS.names,
     f"{CONTROLLER}._process_trial_failure",
+    f"{CONTROLLER}._set_trial_status",
     f"{CONTROLLER}._maybe_execute_queued_decision uses _queued_trial_decisions",
     "ray.tune.schedulers:PopulationBasedTraining.__init__ uses _next_perturbation_sync",
 )
@@ -90,7 +92,8 @@ class TuneController:
     def trials_with_actors(self) -> Iterator[tuple[Any, Any, bool]]:
         """Give those that run, or have their resources and are starting, and tell which."""
         for trial, actor in list(self._ray._trial_to_actor.items()):
-            if trial.status == trial.RUNNING or self._starting_actor(trial):
+            is_resetting = trial in self._ray._resetting_trials
+            if trial.status == trial.RUNNING or is_resetting or self._starting_actor(trial):
                 yield trial, actor, trial.status != trial.RUNNING
 
     def is_keeping_waiting(self, trial: Any) -> bool:
@@ -104,6 +107,9 @@ class TuneController:
     def end(self, trial: Any, placement_group: Any) -> bool:
         """Fail the trial's attempt, if it has one, even in the middle of a step."""
         actor = trial.temporary_state.ray_actor
+        if trial in self._ray._resetting_trials:  # Tune retries only a trial that was running
+            self._ray._resetting_trials.remove(trial)
+            self._ray._set_trial_status(trial, trial.RUNNING)
         if trial.status == trial.RUNNING and actor is not None:
             self._ray._queued_trial_decisions.pop(trial.trial_id, None)
             self._ray._process_trial_failure(trial, exception=None)

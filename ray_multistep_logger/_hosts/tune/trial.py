@@ -16,8 +16,10 @@ from ..._base import limits
 from ..._base.messages import Resume
 from ..._delivery import transport
 from ..._delivery.mailbox import Address, mailbox_name
+from ..._delivery.mailbox_client import MailboxClient
 from ..._delivery.sender import Sender
 from ..._recording import router
+from ..._recording.pulse import Pulse
 from ..._recording.recorder import Recorder
 from ..._recording.windows import Rules
 from . import carrier, ray_api
@@ -85,10 +87,14 @@ class _TrialWorker:
         if self._busy or trainable is not self._trainable or ray_api.is_in_setup(trainable):
             return original(*args, **kwargs)
         self._busy = True
+        if pulse := self._pulse():
+            pulse.begin_work(is_start_up=name == "load_checkpoint")
         try:
             return getattr(self, f"_{name}")(original, *args, **kwargs)
         finally:
             self._busy = False
+            if pulse := self._pulse():
+                pulse.end_work()
 
     def prepare(self, in_setup: bool = True) -> None:
         """Take what is logged before Tune starts the trial."""
@@ -98,7 +104,8 @@ class _TrialWorker:
         if in_setup or (not self._is_function and transport.current.exists(mailbox)):
             # A trial goes by its folder's name: RLlib's algorithms do not know their `trial_id`.
             actor, rules = ray_api.own_actor_id(), Rules(self._from_setup)
-            address = Address(mailbox, paths.trial_folder, actor, limits.LIVE_INTERVAL)
+            settings = MailboxClient(mailbox).ask("settings") or [limits.LIVE_INTERVAL]
+            address = Address(mailbox, paths.trial_folder, actor, *settings)
             self._use(Sender(address, in_setup=True, rules=rules, eager=limits.EAGER_IN_SETUP))
         else:
             self._use(None)
@@ -109,6 +116,11 @@ class _TrialWorker:
             self.sender.redirect(address)
         else:  # what `setup()` has logged is a repeat of the first attempt's
             self._use(Sender(address, resume, rules=rules))
+        if pulse := self._pulse():
+            pulse.end_work()
+
+    def _pulse(self) -> Pulse | None:
+        return self.sender.recorder.pulse if self.sender else None
 
     def _use(self, sender: Sender | None) -> None:
         if self.sender:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._base import hparams, summaries
 from ..._base.folders import join
-from ..._base.messages import Item, Message, Points, Reservation, Resume, StoreNow, Update
+from ..._base.messages import Item, Message, Points, Pulses, Resume, StoreNow, Update, Workers
 from ..._delivery.batch import Origin
 from ..._files.location import Location
 from ..._runs.alerts.watch import Ending
@@ -43,19 +43,25 @@ class TrialRun:
         self._checkpoint = ""  # the attempt's latest
         self._resumed = False
         self._train_has_saved = False  # a Train run in the trial, since an alert's bad point
-        self._begun_in_setup = False
+        self._begun_in_setup = self._has_new_actor = False
         self._waiting: list[tuple[Origin, list[Message]]] = []  # from tasks of a `setup()`
 
     def is_in_setup(self) -> bool:
         """Tell whether an attempt has begun, which Tune has yet to start."""
         return self._begun_in_setup and self.run.is_live
 
+    def note_new_actor(self) -> None:
+        """Tune is setting one up, as its controller or the actor's first message shows."""
+        if not self._has_new_actor:
+            self._has_new_actor = True
+            self.run.watch.restart_clock([""])
+
     def start(self) -> Resume | None:
         saved = ray_api.latest_checkpoint(self.trial)
         resume = self._begin(saved) if saved or not self.is_in_setup() else None
         self.starts, self.is_starting = self.starts + 1, False
         self.actor, self._resumed = ray_api.actor_id_of(self.trial), saved is not None
-        self._checkpoint, self._begun_in_setup = "", False
+        self._checkpoint, self._begun_in_setup, self._has_new_actor = "", False, False
         self.run.watch.restart_clock([""])
         self._config.read()
         needs_row = self.starts == 1 and self._options.hparams != "none"
@@ -96,13 +102,18 @@ class TrialRun:
     def receive(self, origin: Origin, messages: list[Message]) -> None:
         """Only what comes from a `setup()` has no attempt yet, and has its actor's id instead."""
         is_coming = self.trial.status == self.trial.PENDING or self.is_starting
+        if is_coming and (origin.in_setup or self._is_of_new_actor(origin)):
+            self.note_new_actor()
+            self.run.watch.hear(messages)  # even if a restore is going to drop the points
+            if all(isinstance(message, Pulses) for message in messages):
+                return
         if origin.in_setup and is_coming:
             self._write_from_setup(origin, messages)
         elif origin.in_setup:
             # With `reuse_actors`, Tune may set up an actor and then run the trial on another.
             if origin.attempt == self.actor and not self._resumed:
                 self._write(origin, messages)
-        elif is_coming and isinstance(origin.attempt, str) and origin.attempt != self.actor:
+        elif is_coming and self._is_of_new_actor(origin):
             self._waiting.append((origin, messages))
         else:
             self._write(origin, messages)
@@ -111,6 +122,7 @@ class TrialRun:
         def kept() -> list[Checkpoint]:
             return list(map(self._to_checkpoint, ray_controller.own_checkpoints(self.trial)))
 
+        self._has_new_actor = False
         return self.run.end_attempt(ray_controller.has_retries(self.trial), kept, self._rewind)
 
     def note_pause(self) -> None:
@@ -121,6 +133,9 @@ class TrialRun:
     def release(self) -> None:
         self.run.release()
         self._results.forget()
+
+    def _is_of_new_actor(self, origin: Origin) -> bool:
+        return isinstance(origin.attempt, str) and origin.attempt != self.actor
 
     def _begin(self, saved: ray_api.Saved | None) -> Resume | None:
         self._train_has_saved, restart = False, None
@@ -150,8 +165,9 @@ class TrialRun:
         if ray_api.latest_checkpoint(self.trial):
             return  # `setup()` repeats itself before a restore
         if not self.is_in_setup():
+            clock = self.run.watch.clock
             self._begin(None)
-            self._begun_in_setup = True
+            self._begun_in_setup, self.run.watch.clock = True, clock  # it has run since the start
         self._write(origin._replace(attempt=self.run.journal.attempt), messages)
 
     def _write(self, origin: Origin, messages: list[Message]) -> None:
@@ -161,8 +177,8 @@ class TrialRun:
             if not update.sub_run:
                 self._results.logged.update(update.new)
         for message in messages:
-            if isinstance(message, Reservation):
-                self.reservation = message.group
+            if isinstance(message, Workers):
+                self.reservation = message.placement_group
             elif isinstance(message, StoreNow):
                 self._train_has_saved = self.run.watch.has_bad_points()
                 self._driver.sync()

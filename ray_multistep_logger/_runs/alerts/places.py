@@ -5,7 +5,7 @@ import re
 
 from ..._base.stacks import Stack
 
-_NO_ANSWER = "No answer. Native code may be holding the GIL, or the process may be suspended."
+_NO_ANSWER = "No answer. It may be in Ray's own code, or native code may be holding the GIL."
 
 
 def summarize(by_stream: dict[str, list[Stack]]) -> str:
@@ -44,7 +44,7 @@ def _depth(stack: Stack) -> tuple[bool, int]:
 
 def _name(streams: list[str]) -> str:
     """Give "Ranks 0, 2-7", or nothing for a trial."""
-    ranks = sorted(int(found[1]) for s in streams if (found := re.fullmatch(r"rank_(\d+)", s)))
+    ranks = sorted(int(found[1]) for s in streams if (found := re.search(r"rank_(\d+)$", s)))
     firsts = [rank for rank in ranks if rank - 1 not in ranks]
     lasts = [rank for rank in ranks if rank + 1 not in ranks]
     spans = [f"{a}-{b}" if a < b else f"{a}" for a, b in zip(firsts, lasts, strict=True)]

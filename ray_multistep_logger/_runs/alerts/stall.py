@@ -1,14 +1,25 @@
-"""`Stalled`, over one attempt. Its clock runs only while silence is sure to be the run's own."""
+"""`Stalled`, over one attempt.
 
+The clock only says when to look. A rule acts on evidence: each of the run's processes has said that
+it has been silent in the user's code for as long as the rule allows. With less, it only warns.
+"""
+
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..._base import limits
-from ..._base.messages import CheckpointReached, Message, Points, Progress, Silence, Whereabouts
-from ..._base.stacks import Stack
+from ..._base.messages import (
+    CheckpointReached,
+    Message,
+    Points,
+    Progress,
+    Silence,
+    Whereabouts,
+    Workers,
+)
+from ..._base.stacks import Stack, is_at_work
 from ...alerts import Stalled
-
-Look = Callable[[], list[Stack] | None]
 
 
 class Listener(Protocol):
@@ -16,60 +27,60 @@ class Listener(Protocol):
 
     def hears_all(self) -> bool: ...
 
-    def look_at(self, process: Whereabouts) -> Look: ...
+    def look_at(self, process: Whereabouts, seconds: float, first: float) -> Callable[[], Any]: ...
 
 
 class Stall(NamedTuple):
     rule: Stalled
     seconds: float
     is_first: bool  # the attempt has given nothing yet
-    stacks: dict[str, list[Stack]]  # by stream
+    stacks: dict[str, list[Stack]]  # by process
+    is_in_doubt: bool = False  # the rule would act on evidence, and so far only warns
 
 
 class StallClock:
     """`lag` is how long a sender may take to tell of a point."""
 
-    def __init__(self, rules: Sequence[Stalled], lag: float, streams: Sequence[str]) -> None:
-        self.has_moved = False  # since the last `advance`
-        self.is_blind = False  # a rule would be due, if we could be sure
+    def __init__(self, rules: Sequence[Stalled], lag: float, processes: Sequence[str]) -> None:
+        self.has_heard = False
+        self.is_blind = False  # a rule would be due, if messages were coming through
+        self._has_moved = False  # since the last `advance`
         self._rules = rules
-        self._lag, self._more_lag = lag, 0.0
-        self._streams = streams
+        self._own_lag = self._lag = lag
+        self._own = self._processes = processes
         self._is_first = True
-        self._is_waiting = False
         self._whereabouts: dict[str, Whereabouts] = {}
         self.start_over()
 
     def start_over(self) -> None:
         self._quiet = self._unseen = 0.0  # seconds of silence, and those in which we could not tell
         self._waiting_rules = list(self._rules)  # that have not fired for this silence
-        self._stacks: dict[str, tuple[float, list[Stack]]] = {}  # each with `_quiet` as it came
-        self._looks: dict[str, Look] = {}  # by stream
-        self._looked_at = 0.0
+        self._doubted: set[Stalled] = set()
+        self._evidence: dict[str, tuple[float, Silence]] = {}  # each with `_quiet` as it came
+        self._looks: dict[str, tuple[float, Callable[[], Any] | None]] = {}  # the same
 
     def note_progress(self) -> None:
-        self.has_moved, self._is_first, self._is_waiting = True, False, False
+        self._has_moved, self._is_first = True, False
 
-    def hear(self, messages: list[Message], stream: str) -> None:
+    def hear(self, messages: list[Message]) -> None:
+        self.has_heard = True
         for message in messages:
             match message:
-                case Progress(is_waiting=True):
-                    self.has_moved = self._is_first = self._is_waiting = True
-                case Progress(lag=lag) if lag:  # a Train run's workers have started, or logged
-                    was_waiting, self._more_lag = self._is_waiting, lag
-                    self.note_progress()
-                    self._is_first = was_waiting
                 case Points() | CheckpointReached() | Progress():
                     self.note_progress()
-                case Silence(stacks):
-                    self._stacks[stream] = self._quiet, stacks
+                case Silence():
+                    self._evidence[message.sub_run] = self._quiet, message
                 case Whereabouts():
-                    self._whereabouts[stream] = message
+                    self._whereabouts[message.sub_run] = message
+                case Workers(sub_runs, lag):
+                    self._processes = self._own if sub_runs is None else sub_runs
+                    self._has_moved, self._is_first = True, sub_runs is not None
+                    self._lag = self._own_lag + lag
 
     def advance(self, seconds: float, *, hears_all: bool) -> bool:
         """Tell whether a rule is due."""
-        if self.has_moved or self._is_waiting:
-            self.has_moved = False
+        if self._has_moved or not self._processes:
+            self._has_moved = False
             self.start_over()
         elif hears_all:
             self._quiet += seconds
@@ -80,42 +91,61 @@ class StallClock:
 
     def fire(self, listener: Listener | None) -> list[Stall]:
         """Call it when a rule is due, and all that has been sent has been heard."""
-        if self.has_moved:
-            return []
-        since = self._quiet - self._lag - limits.STACKS_FRESH
-        stacks = {stream: found for stream, (at, found) in self._stacks.items() if at >= since}
-        due = self._due(self._quiet)
-        acts = any(rule.action != "warn" for rule in due)
-        if acts and listener and not self._look(listener, stacks):
-            return []
-        self._waiting_rules = [rule for rule in self._waiting_rules if rule not in due]
-        everyone = {stream: stacks.get(stream, []) for stream in self._streams}
-        return [Stall(rule, self._quiet, self._is_first, everyone) for rule in due]
+        stalls = []
+        for rule in [] if self._has_moved else self._due(self._quiet):
+            acts = rule.action != "warn"
+            is_looking = acts and listener is not None and self._look(listener, rule)
+            heard = self._fresh()
+            stacks = {name: heard[name].stacks if name in heard else [] for name in self._processes}
+            stall = Stall(rule, self._quiet, self._is_first, stacks)
+            is_overdue = rule in self._due(self._quiet - limits.STACKS_FRESH) and not is_looking
+            if len(heard) == len(self._processes):
+                is_first = all(silence.is_first for silence in heard.values())
+                if min(s.seconds for s in heard.values()) < self._allowed(rule, is_first):
+                    continue
+            elif not is_overdue or rule in self._doubted:
+                continue
+            elif acts:
+                self._doubted.add(rule)
+                warning = dataclasses.replace(rule, action="warn")
+                stalls.append(stall._replace(rule=warning, is_in_doubt=True))
+                continue
+            self._waiting_rules.remove(rule)
+            stalls.append(stall)
+        return stalls
+
+    def _allowed(self, rule: Stalled, is_starting: bool = False) -> float:
+        """A process may still be in its start-up, though it has logged."""
+        first = rule.first or rule.seconds
+        return first if self._is_first else max(rule.seconds, first * is_starting)
 
     def _due(self, quiet: float) -> list[Stalled]:
-        quiet -= self._lag + self._more_lag + limits.STALL_MARGIN
-        return [
-            r for r in self._waiting_rules if quiet >= ((self._is_first and r.first) or r.seconds)
-        ]
+        quiet -= self._lag + limits.STALL_MARGIN
+        return [rule for rule in self._waiting_rules if quiet >= self._allowed(rule)]
 
-    def _look(self, listener: Listener, stacks: dict[str, list[Stack]]) -> bool:
-        """Add those of processes that have sent none. Tell whether they are surely stuck."""
-        for stream, process in self._whereabouts.items():
-            if stream not in stacks and stream not in self._looks:
-                self._looks[stream] = listener.look_at(process)
-                self._looked_at = self._quiet
-        for stream in self._looks.keys() - stacks.keys():
+    def _fresh(self) -> dict[str, Silence]:
+        since = self._quiet - self._lag - limits.STACKS_FRESH
+        evidence = self._evidence.items()
+        return {
+            name: one for name, (at, one) in evidence if at >= since and name in self._processes
+        }
+
+    def _look(self, listener: Listener, rule: Stalled) -> bool:
+        """Ask after the processes that have said nothing. Tell if an answer is still to come."""
+        is_looking = False
+        for name in (self._whereabouts.keys() & self._processes) - self._fresh().keys():
+            asked_at, answer = self._looks.get(name, (-float("inf"), None))
+            if not answer and self._quiet >= asked_at + min(rule.seconds, limits.LOOK_PATIENCE):
+                allowed = self._allowed(rule), self._allowed(rule, True)
+                asked_at, answer = self._quiet, listener.look_at(self._whereabouts[name], *allowed)
             try:
-                found = self._looks[stream]()
+                found, answer = answer and answer(), None
             except TimeoutError:
-                if self._quiet < self._looked_at + limits.LOOK_PATIENCE:
-                    return False
-            except ConnectionError:
-                continue  # its node may be gone
+                is_looking |= self._quiet < asked_at + limits.LOOK_PATIENCE
+            except ConnectionError:  # its node may be gone
+                answer = None
             else:
-                if found is None:  # it could have told us, so its messages are not arriving
-                    self.start_over()
-                    self.is_blind = True
-                    return False
-                stacks[stream] = found
-        return True
+                if found and is_at_work((silence := Silence(name, *found)).stacks):
+                    self._evidence[name] = self._quiet, silence
+            self._looks[name] = asked_at, answer
+        return is_looking

@@ -21,6 +21,10 @@ NO_GOOD_CHECKPOINT = (
     "It fails, and is not retried, because no checkpoint from before the first bad point is kept. "
     "A higher num_to_keep would keep one."
 )
+_IN_DOUBT = (
+    "It is not ended, because it may be healthy: not every process has said that it is stuck in "
+    "your code. Ray may be starting it, moving a checkpoint or running a callback."
+)
 
 
 class Ending(NamedTuple):
@@ -63,8 +67,8 @@ class Watch:
         self._streaks = {}
         self.clock = StallClock([], 0, [])
 
-    def hear(self, messages: list[Message], stream: str) -> None:
-        self.clock.hear(messages, stream)
+    def hear(self, messages: list[Message]) -> None:
+        self.clock.hear(messages)
 
     def write(self, updates: list[Update]) -> None:
         for update in updates:
@@ -137,6 +141,7 @@ class Watch:
             run, (wall_time, step, value) = join(self._name, found.sub_run), found.last.item()
             message = f"{run}: {found.describe()} {outcome}".strip()
             return Alert(run, found.key, step, value, wall_time, action, message, None)
+        outcome = _IN_DOUBT if found.is_in_doubt else outcome
         what = "its first" if found.is_first else "a"
         silence = f"{self._name} has stalled for {found.seconds:.0f} s without {what} point, result"
         parts = [f"{silence} or checkpoint.", places.summarize(found.stacks), outcome]

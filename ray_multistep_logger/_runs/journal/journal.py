@@ -47,7 +47,7 @@ class Journal:
         backends: list[Backend],
         store_mark: Callable[[str, Mark], None],
         trouble: Trouble,
-        hear: Callable[[list[Message], str], None] | None = None,
+        hear: Callable[[list[Message]], None] | None = None,
         shows: Callable[[str], bool] | None = None,
     ) -> None:
         self.name = name
@@ -111,7 +111,7 @@ class Journal:
             self._trouble.lose(count_points(messages), _REPLACED)
             return []
         if self._hear:
-            self._hear(messages, stream)
+            self._hear(messages)
         readings = [message for message in messages if isinstance(message, Readings)]
         if len(readings) < len(messages) or not readings:
             self._cut_back()

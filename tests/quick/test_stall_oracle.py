@@ -1,0 +1,135 @@
+"""Slow but healthy phases of every kind, in any order, and then a real hang.
+
+The real pulses and rules run on a clock that the test moves. Each phase is what a process does, as
+its stack shows. `tests/tune/test_healthy.py` has each kind once on a cluster.
+"""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ray_multistep_logger._base import stacks
+from ray_multistep_logger._base.messages import Workers, under
+from ray_multistep_logger._base.stacks import Frame, Stack
+from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._recording import pulse
+from ray_multistep_logger._runs.alerts.monitor import Monitor
+from ray_multistep_logger._runs.alerts.watch import Watch
+from ray_multistep_logger.alerts import Stalled
+
+SECONDS, FIRST, TICK = 10, 40, 0.5
+RAY = "/lib/site-packages/ray"
+OWN_CODE = (f"{RAY}/tune/trainable/trainable.py", "/home/me/train.py")
+UPLOAD = (*OWN_CODE, f"{RAY}/train/_internal/storage.py", "/lib/site-packages/s3fs/core.py")
+FIT = (*OWN_CODE, f"{RAY}/train/v2/api/data_parallel_trainer.py", f"{RAY}/_private/worker.py")
+REPORT = (*OWN_CODE, f"{RAY}/train/v2/_internal/execution/context.py")
+BARRIER = (*REPORT, f"{RAY}/train/v2/_internal/execution/collective_impl.py")
+LOADER = (*OWN_CODE, f"{RAY}/train/torch/train_loop_utils.py")
+RANKS = ["rank_0", "rank_1"]
+
+
+class Process:
+    def __init__(self, files=OWN_CODE):
+        self.points, self.files = 0, files
+        self.pulse = pulse.Pulse(lambda: self.points, 5, SECONDS)
+
+
+class Trial:
+    def __init__(self, patch):
+        self.now, self.alerts, self.held = 0, [], []
+        patch(pulse, "time", SimpleNamespace(monotonic=lambda: self.now))
+        patch(stacks, "of_this_process", lambda: self.stacks)
+        rule = Stalled(SECONDS, first=FIRST, action="fail")
+        self.watch = Watch("run", "", Monitor([rule], None, 5), Trouble(), lambda *item: None)
+        self.processes = {"": Process()}
+
+    def wait(self, seconds, *, logs=(), is_heard=True):
+        for _ in range(int(seconds / TICK)):
+            self.now += TICK
+            for name, process in self.processes.items():
+                process.points += name in logs
+                self.stacks = [Stack("", tuple(Frame(file, 1, "f") for file in process.files))]
+                if (message := process.pulse.tick()) is not None:
+                    self.held += under(name, [message])
+            if is_heard:
+                self.watch.hear(self.held)
+                self.held = []
+            self.watch.advance(TICK, None)
+            self.alerts += [found for found in self.watch.found if found.rule.action != "warn"]
+            self.watch.found = []
+
+    def trains(self, seconds):
+        self.wait(min(seconds, 5), logs=list(self.processes)[-1:])
+
+    def starts_up(self, seconds):
+        """`setup`, `reset_config` or `load_checkpoint`, which logs at its top."""
+        self.processes = {"": (process := Process())}
+        self.watch.restart_clock([""])
+        process.pulse.begin_work(is_start_up=True)
+        self.wait(TICK, logs=[""])
+        self.wait(min(seconds, FIRST - 1))
+        process.pulse.end_work()
+        process.pulse.begin_work()
+
+    def evaluates(self, seconds):
+        self.trains(1)
+        self.wait(min(seconds, SECONDS - 1))
+        self.trains(1)
+
+    def uploads(self, seconds):
+        """Any other rank waits for it, in the user's code. Nothing is logged for a while after."""
+        self.trains(1)
+        process = [*self.processes.values()][-1]
+        process.files = UPLOAD
+        self.wait(seconds)
+        process.files = OWN_CODE
+        self.wait(SECONDS / 2)
+        self.trains(1)
+
+    def is_between_steps(self, seconds):
+        if len(self.processes) == 1:
+            self.processes[""].pulse.end_work()
+            self.wait(seconds)
+            self.processes[""].pulse.begin_work()
+
+    def has_no_workers(self, seconds):
+        """Train validates, or waits for workers, and may not have said so."""
+        self.trains(1)
+        self.processes[""].files = FIT
+        self.processes = {"": self.processes[""]}
+        self.wait(seconds)
+        self.processes |= {rank: Process() for rank in RANKS}
+        self.watch.hear([Workers(RANKS, 2)])
+
+    def runs_a_callback(self, seconds):
+        """Train's controller passes nothing on, and the ranks log or wait in their report."""
+        self.has_no_workers(0)
+        self.processes["rank_0"].files = REPORT
+        self.wait(seconds, logs=["rank_1"], is_heard=False)
+        self.processes["rank_0"].files = OWN_CODE
+
+
+PHASES = "trains starts_up evaluates uploads is_between_steps has_no_workers runs_a_callback"
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(st.sampled_from(PHASES.split()), st.integers(1, 3 * FIRST)), max_size=8),
+    st.sampled_from([OWN_CODE, LOADER]),
+)
+def test_no_rule_acts_in_a_healthy_phase_and_a_hang_is_still_ended(phases, hangs_in):
+    with contextlib.ExitStack() as stack:
+        trial = Trial(lambda *patch: stack.enter_context(mock.patch.object(*patch)))
+        for phase, seconds in phases:
+            getattr(trial, phase)(seconds)
+        trial.trains(1)
+        assert trial.alerts == []
+
+        [*trial.processes.values()][-1].files = hangs_in
+        if "rank_0" in trial.processes:
+            trial.processes["rank_0"].files = BARRIER
+        trial.wait(SECONDS + 10)
+        assert len(trial.alerts) == 1
