@@ -64,7 +64,9 @@ def alert_rows():
     times = medians(*(partial(seconds_of_a_trial, given) for given in (rules, [])), rounds=15)
     yield Row("A trial of 1,000,000 points, with three rules", "with none", *times, "s", None, 1.03)
     limit = "live_interval and 2 s"
-    ended = max(seconds_until(NotFinite(action="fail"), math.nan)[1] for _ in range(3))
+    ended = max(
+        seconds_until(NotFinite(after_step=-1, action="fail"), math.nan)[1] for _ in range(3)
+    )
     yield Row("From a NaN to the end of its process", limit, ended, LIVE_INTERVAL + 2, "s", None, 1)
     stalled = Stalled(ALLOWANCE, first=60, action="fail")
     late = max(seconds_until(stalled, 0)[0] for _ in range(3)) - ALLOWANCE

@@ -34,12 +34,14 @@ class Alert(NamedTuple):
 class NotFinite:
     """Fires when `points` points in a row of a key are NaN or infinite.
 
-    `keys` is a key or several, in which `*` matches any text.
+    `keys` is a key or several, in which `*` matches any text. Points up to and including the step
+    `after_step` are passed over. Without it, a key that has had no finite value yet only warns.
     """
 
     keys: str | Sequence[str] = "*"
     _: KW_ONLY
     points: int = 1
+    after_step: int | None = None
     action: _Action = "warn"
 
     def __post_init__(self) -> None:
@@ -51,7 +53,7 @@ class OutOfRange:
     """Fires when `points` points in a row of a key are below `low`, above `high`, or NaN.
 
     `keys` is a key or several, in which `*` matches any text. Points up to and including the step
-    `after_step` are passed over.
+    `after_step` are passed over. Without it, a key that has had no finite value yet only warns.
     """
 
     keys: str | Sequence[str]
@@ -67,7 +69,6 @@ class OutOfRange:
         if self.low is None and self.high is None:
             raise ValueError("OutOfRange needs a low, a high, or both")
         _convert(self, _to_number, "low", "high")
-        _convert(self, _to_whole, "after_step")
         if self.low is not None and self.high is not None and self.low > self.high:
             raise ValueError(f"low must not be above high, got {self.low} and {self.high}")
 
@@ -95,6 +96,7 @@ def _check_point_rule(rule: NotFinite | OutOfRange) -> None:
     _check_action(rule.action)
     vars(rule)["keys"] = tuple(map(checks.to_key, checks.to_several(rule.keys, "keys")))
     vars(rule)["points"] = _to_whole("points", rule.points)
+    _convert(rule, _to_whole, "after_step")
     if rule.points < 1:
         raise ValueError(f"points must be at least 1, got {rule.points}")
 

@@ -247,6 +247,9 @@ LOOK_PATIENCE = 30.0
 ALERTS_PER_KEY = 100
 """Of one rule in one attempt. A key that is bad at every other step would fire without end."""
 
+STREAK_MEMORY = 1000
+"""How far back in a sub-run's curve a late point can still complete some bad points in a row."""
+
 ALERTS_IN_FULL = 10
 ALERT_WINDOW = 30.0
 """So many alerts in so many seconds get a warning each, and the rest share one."""

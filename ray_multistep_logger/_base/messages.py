@@ -58,6 +58,7 @@ class Points(NamedTuple):
     by_key: dict[str, Any]  # in call order: packed `POINT`s for scalars, or else a list of items
     shared: bool = False  # several processes may log there, so points are put in order
     may_repeat: bool = False  # the sender may be retried, so a replaced point is no surprise
+    cut_short: dict[str, list[int]] | None = None  # by key, the steps of sums over part of a window
 
 
 class Attachment(NamedTuple):
@@ -108,6 +109,8 @@ class Update(NamedTuple):
     new: dict[str, Any]  # by key, the points that no update has had before
     redraws: dict[str, Any]  # the whole of a curve from some step on, in place of what it had there
     firsts: list[str]  # keys new to the journal. If an earlier process wrote one, `new` redraws it
+    shared: bool = False  # these two are as in `Points`
+    cut_short: dict[str, list[int]] | None = None
 
     @classmethod
     def of_item(cls, sub_run: str, key: str, kind: str, item: Item) -> "Update":

@@ -62,8 +62,9 @@ class SubRunBuffer:
         """Empty the items and those tracks. `closing` ends their open windows."""
         raw = {track.key: track.cut() for track in tracks if track}
         folded: dict[str, bytes] = {}
+        cut_short: dict[str, list[int]] = {}
         for window in [track.window for track in tracks if track.window is not None]:
-            for key, data in window.take(closing).items():
+            for key, data in window.take(closing, cut_short).items():
                 folded[key] = folded.get(key, b"") + data
         by_kind: dict[str, dict[str, Any]] = {}
         items = self.items[:]
@@ -71,7 +72,14 @@ class SubRunBuffer:
         for key, kind, item in items:
             by_kind.setdefault(kind, {}).setdefault(key, []).append(item)
         return [
-            Points(self.name, kind, self._as_gaps(lot) if in_task else lot, self.shared, in_task)
+            Points(
+                self.name,
+                kind,
+                self._as_gaps(lot) if in_task else lot,
+                self.shared,
+                in_task,
+                cut_short or None,
+            )
             for kind, lot in [(SCALAR, raw), (SCALAR, folded), *by_kind.items()]
             if lot
         ]

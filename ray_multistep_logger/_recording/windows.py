@@ -84,7 +84,7 @@ class _Open(NamedTuple):
 class Window(Track):
     """Takes a key's raw values, at full precision, until they are folded."""
 
-    __slots__ = ("_open", "_source_exact", "_trouble", "rule")
+    __slots__ = ("_open", "_partial", "_source_exact", "_trouble", "rule")
 
     def __init__(self, source: Track, rule: Rule, trouble: Trouble) -> None:
         super().__init__(source.key, SCALAR, exact=True)
@@ -94,8 +94,10 @@ class Window(Track):
         self._source_exact = source.exact
         self._trouble = trouble
         self._open: _Open | None = None
+        self._partial: int | None = None  # the number of a window whose start is not in `_open`
 
-    def take(self, closing: bool) -> dict[str, bytes]:
+    def take(self, closing: bool, cut_short: dict[str, list[int]]) -> dict[str, bytes]:
+        """`cut_short` gets the steps of sums that may lack a part of their window."""
         data, held = self.cut(), self._open
         if not data and (held is None or held.written or not closing):
             return {}
@@ -116,6 +118,8 @@ class Window(Track):
         starts = np.flatnonzero(np.append(True, windows[1:] != windows[:-1]))
         counts = np.diff(starts, append=len(points))
         lasts = points[starts + counts - 1]
+        if not held and steps[0] % every:  # after a start or a checkpoint
+            self._partial = int(windows[0])
         values, folded = points["value"].copy(), []
         with np.errstate(over="ignore", invalid="ignore"):
             for operation, field in (np.add, "total"), (np.minimum, "low"), (np.maximum, "high"):
@@ -137,6 +141,10 @@ class Window(Track):
                 at, values = lasts[:closed], results.get(how, rates)[:closed]
                 if how == "rate":  # which needs a start, and some time since
                     at, values = at[known := seconds[:closed] > 0], values[known]
+                if how == "sum":
+                    is_cut = windows[starts[:closed]] == self._partial
+                    is_cut[-1] |= closing and bool((steps[-1] + 1) % every)
+                    cut_short[key] = at["step"][is_cut].tolist()
                 if len(at):
                     by_key[key] = self._pack(key, at, values)
         return by_key

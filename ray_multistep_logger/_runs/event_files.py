@@ -92,7 +92,7 @@ def _encode(updates: list[Update]) -> Iterator[tuple[Records, int]]:
         yield Records(_rewind_block(heads), whole=True, if_history=True), 0
         yield Records(b"".join(heads), if_history=False), len(heads)
     for update in updates:
-        _, kind, new, redraws, firsts = update
+        _, kind, new, redraws, firsts, *_ = update
         if not (new or redraws):  # opening the folder recovers its drafts
             yield Records(b""), 0
         if redraws:

@@ -118,7 +118,7 @@ class Run:
             if mark:
                 source = posixpath.relpath((donor or self._home).path, self._driver.home.path)
                 note |= {"from": source, "mark": mark.at or None, "steps": mark.steps}
-        self.watch.begin(processes)
+        self.watch.begin(processes, mark)
         self.journal.start([HOST, *(streams or processes)], mark, own=not donor, note=note)
         self.is_live, self._is_finished = True, False
         if checkpoint and donor:

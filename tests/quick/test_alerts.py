@@ -24,7 +24,7 @@ from ray_multistep_logger import (
     log_to,
     sub_run,
 )
-from ray_multistep_logger._base.messages import POINT
+from ray_multistep_logger._base.messages import POINT, Update
 from ray_multistep_logger._runs.alerts.streaks import Streaks
 from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
 from readers import assert_all_readers_show, curves
@@ -56,7 +56,7 @@ def test_a_rule_fires_once_until_its_key_recovers(tmp_path, rule, values, steps)
 
 @given(st.lists(st.lists(st.booleans(), min_size=1), max_size=6), st.integers(1, 4))
 def test_it_does_not_matter_how_points_are_batched(batches, needed):
-    streaks, found, expected = Streaks(NotFinite(points=needed)), [], []
+    streaks, found, expected = Streaks(NotFinite(points=needed, after_step=-1)), [], []
     step = in_a_row = 0
     for batch in batches:
         data = b""
@@ -65,8 +65,75 @@ def test_it_does_not_matter_how_points_are_batched(batches, needed):
             in_a_row = (in_a_row + 1) * is_bad
             expected += [(step - needed + 1, step)] * (in_a_row == needed)
             step += 1
-        found += [(one.first["step"], one.last["step"]) for one in streaks.add("", {"k": data})]
+        update = Update("", "scalar", {"k": data}, {}, [])
+        found += [(one.first[1], one.last[1]) for one in streaks.add(update, update.new)]
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("needed", "bad", "arrivals", "steps"),
+    [
+        (2, {2, 10}, [2, 10, 3, 4, 5], []),
+        (2, {2, 10}, [0, 1, 2, 10, 3, 4, 5], []),
+        (2, {2}, [0, 1, 2, 2, 3], []),
+        (1, {2}, [2, 2, 3, 2], [2]),
+        (3, range(100, 106), [n for step in range(6) for n in (100 + step, step)], [102]),
+        (3, {100, 200, 300}, [0, 300, 100, 400, 200, 200], [300]),
+    ],
+)
+def test_in_a_sub_run_in_a_row_goes_by_step(network, tmp_path, needed, bad, arrivals, steps):
+    alerts = []
+    with log_to(tmp_path, alerts=[OutOfRange("a", high=0, points=needed)], on_alert=alerts.append):
+        for step in arrivals:
+            with in_a_task(sub_run("s")):
+                log("a", step in bad, step)
+    assert [alert.step for alert in alerts] == steps
+
+
+@pytest.mark.parametrize(("each", "steps"), [(1, []), (0.1, [19]), (9, [9])])
+def test_a_sum_over_part_of_a_window_is_not_too_low(network, tmp_path, each, steps):
+    alerts = []
+    rules = [OutOfRange("a", low=8, high=20)]
+    run = Train(tmp_path, alerts=rules, on_alert=alerts.append, reduce={"a": "mean"})
+    run.start(2)
+    for step in range(5, 33):
+        for _ in run.each_rank():
+            aggregate("a", "sum", every=10)
+            log("a", each, step)
+        if step == 24:
+            run.report(checkpoint="saved")
+            run.hear()
+    run.end()
+    assert [alert.step for alert in alerts] == steps
+
+
+@pytest.mark.parametrize(
+    ("rule", "actions"),
+    [
+        (NotFinite(action="fail"), [(0, "warn"), (4, "fail")]),
+        (OutOfRange("loss", low=0, action="fail"), [(0, "warn"), (4, "fail")]),
+        (NotFinite(after_step=1, action="fail"), [(2, "fail"), (4, "fail")]),
+        (NotFinite(after_step=2, action="fail"), [(4, "fail")]),
+    ],
+)
+def test_a_key_that_has_had_no_finite_value_only_warns(network, tmp_path, rule, actions):
+    alerts = []
+    run = Tune(network, tmp_path, alerts=[rule], on_alert=alerts.append)
+    run.start(Scripted)
+    step(run, NAN, NAN, NAN, 1, NAN)
+    run.end()
+    assert [(alert.step, alert.action) for alert in alerts] == actions
+
+
+def test_a_finite_value_before_the_checkpoint_counts(network, tmp_path):
+    run = Tune(network, tmp_path, alerts=[NotFinite(action="fail")])
+    run.start(Scripted)
+    step(run, 1, saves=True)
+    run.pause()
+    run.start(Scripted)
+    step(run, NAN)
+    run.end()
+    assert len(run.ray.endings) == 1
 
 
 def test_a_key_that_keeps_flapping_stops_firing_and_says_so(tmp_path):

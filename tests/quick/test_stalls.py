@@ -1,6 +1,5 @@
 """`Stalled`: its clock, and what it says of where a run is stuck."""
 
-from ray_multistep_logger._recording import router
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +11,7 @@ from ray_multistep_logger import aggregate, flush, log
 from ray_multistep_logger._base.messages import Progress, Silence, Whereabouts, Workers
 from ray_multistep_logger._base.stacks import Frame, Stack
 from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._recording import router
 from ray_multistep_logger._runs.alerts import places
 from ray_multistep_logger._runs.alerts.monitor import Monitor
 from ray_multistep_logger._runs.alerts.watch import Watch

@@ -52,7 +52,9 @@ def test_fail_ends_a_run_that_has_retries_left(tmp_path):
         assert first_time(tmp_path / "once")
         time.sleep(600)
 
-    callback = MultiStepTrainCallback(alerts=[NotFinite(action="fail")], live_interval=1)
+    callback = MultiStepTrainCallback(
+        alerts=[NotFinite(after_step=-1, action="fail")], live_interval=1
+    )
     with pytest.raises(Exception, match=r"'loss' is nan at step 0\. It is ended as failed"):
         trainer(loop, tmp_path, callback, workers=1, max_failures=3).fit()
 
@@ -80,7 +82,7 @@ def test_a_train_runs_own_rules_act_inside_a_trial(tmp_path):
         def loop():
             log("loss", math.nan if first_time(tmp_path / "once") else 0)
 
-        callback = MultiStepTrainCallback(alerts=[NotFinite(action="retry")])
+        callback = MultiStepTrainCallback(alerts=[NotFinite(after_step=-1, action="retry")])
         trainer(loop, tmp_path / "train", callback, workers=1, max_failures=1).fit()
 
     folder = run(trial, tmp_path)

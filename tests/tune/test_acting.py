@@ -159,7 +159,7 @@ def test_schedulers_carry_on(tmp_path, scheduler):
         mode="max",
         stop={"training_iteration": 6},
         storage_path=str(tmp_path),
-        callbacks=[callback(NotFinite("loss", action="fail"))],
+        callbacks=[callback(NotFinite("loss", after_step=-1, action="fail"))],
         reuse_actors=True,
         raise_on_failed_trial=False,
         verbose=0,
@@ -178,7 +178,7 @@ def test_optuna_hears_of_a_failure_also_if_the_trial_has_just_returned(tmp_path)
 
     searcher = OptunaSearch(metric="score", mode="max")
     options = {"search_alg": searcher, "num_samples": 2, "reuse_actors": True}
-    watching = callback(NotFinite(action="fail"))
+    watching = callback(NotFinite(after_step=-1, action="fail"))
     results = tuner(train, tmp_path, tune.uniform(0, 1), watching, **options).fit()
     [error] = results.errors
     assert "'loss' is nan at step 0. It is ended as failed." in str(error)
@@ -193,7 +193,7 @@ def test_a_setup_that_diverges_is_ended_too(tmp_path):
             log("loss", math.nan)
             time.sleep(600)
 
-    watching = callback(NotFinite(action="fail"))
+    watching = callback(NotFinite(after_step=-1, action="fail"))
     folder = run(Slow, tmp_path, callbacks=[watching], raise_on_failed_trial=False)
     assert "'loss' is nan at step 0" in (folder / "error.txt").read_text()
 

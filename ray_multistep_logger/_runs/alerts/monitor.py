@@ -12,7 +12,7 @@ from ..._base.trouble import some_of, warn
 from ..._recording.pulse import pulse_period
 from ...alerts import Alert, NotFinite, OutOfRange, Stalled
 from .hook import Hook
-from .streaks import PointRule
+from .values import PointRule
 
 Rule = NotFinite | OutOfRange | Stalled
 OnAlert = Callable[[Alert], object]

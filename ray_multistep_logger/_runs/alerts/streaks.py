@@ -1,5 +1,6 @@
-"""`NotFinite` and `OutOfRange`, over the points of one attempt."""
+"""Bad points in a row, over one attempt."""
 
+import dataclasses
 import math
 import re
 from collections import Counter
@@ -10,26 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base import limits
-from ..._base.messages import POINTS
-from ...alerts import NotFinite, OutOfRange
+from ..._base.messages import POINTS, Update
+from ...alerts import OutOfRange
 from ..journal.marks import Mark
+from ..journal.order import in_order
+from .values import PointRule, are_bad, may_yet_be_good
 
-PointRule = NotFinite | OutOfRange
 _RANK = re.compile(r"(?<![^/])(rank_\d+|all_ranks)(?![^/])")
-
-
-def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
-    values = points["value"]
-    if isinstance(rule, NotFinite):
-        return np.asarray(~np.isfinite(values))
-    bounds = (
-        -math.inf if rule.low is None else rule.low,
-        math.inf if rule.high is None else rule.high,
-    )
-    with np.errstate(over="ignore"):  # rounded as the values were, so 0.1 is not over 0.1
-        low, high = np.array(bounds, np.float32)
-    bad: NDArray[np.bool_] = ~((values >= low) & (values <= high))
-    return bad if rule.after_step is None else bad & (points["step"] > rule.after_step)
+_ROWS = np.dtype([*POINTS.descr, ("bad", bool), ("is_early", bool), ("fired", bool)])
+_NO_ROWS = np.empty(0, _ROWS)
+Curve = tuple[str, str]  # a sub-run and a key
 
 
 class Streak(NamedTuple):
@@ -38,9 +29,9 @@ class Streak(NamedTuple):
     rule: PointRule
     sub_run: str
     key: str
-    first: Any  # two rows of `POINTS`
-    last: Any
-    is_final: bool  # the key will fire no more
+    first: tuple[float, int, float]  # two points' times, steps and values
+    last: tuple[float, int, float]
+    remark: str
 
     def comes_after(self, mark: Mark) -> bool:
         """Tell whether the mark's checkpoint was taken before the first bad point."""
@@ -49,69 +40,132 @@ class Streak(NamedTuple):
             return True
         saved = np.frombuffer(point, POINTS)
         # A bad one there may have begun the streak in an earlier attempt.
-        return saved[0].item()[:2] < self.first.item()[:2] and not are_bad(self.rule, saved)[0]
+        return saved[0].item()[:2] < self.first[:2] and not are_bad(self.rule, saved)[0]
 
     def describe(self) -> str:
-        rule, (_, step, value) = self.rule, self.last.item()
+        rule, (_, step, value) = self.rule, self.last
         text = f"{self.key!r} is {value:.6g} at step {step}"
         if isinstance(rule, OutOfRange) and not math.isnan(value):
             is_low = rule.low is not None and value < rule.low
             text += f", below {rule.low:g}" if is_low else f", above {rule.high:g}"
         if rule.points > 1:
-            text += f". That is {rule.points:,} bad points in a row, from step {self.first['step']}"
-        return f"{text}." + " This rule will not fire again for the key." * self.is_final
-
-
-class _Open(NamedTuple):
-    points: int
-    first: Any
-    has_fired: bool
+            text += f". That is {rule.points:,} bad points in a row, from step {self.first[1]}"
+        return f"{text}.{self.remark}"
 
 
 class Streaks:
     """One rule's. The ranks of a key fire as one: a NaN in one is soon in all."""
 
-    def __init__(self, rule: PointRule) -> None:
+    def __init__(self, rule: PointRule, resumed: Mark | None = None) -> None:
         self._rule = rule
-        self._open: dict[tuple[str, str], _Open] = {}  # curves whose last point is bad
-        self._latest: dict[tuple[str, str], tuple[str, int]] = {}  # who fired, and was bad until
-        self._fired: Counter[tuple[str, str]] = Counter()
+        self._resumed = resumed.curves if resumed else {}
+        # The bad points that a curve ends in. Of a shared one, all that a late point can join.
+        self._tails: dict[Curve, NDArray[Any]] = {}
+        self._begun: dict[str, set[str]] = {}  # by sub-run, the keys that have had a finite value
+        self._cut_short: dict[Curve, list[int]] = {}  # by family, since `all_ranks` is not told
+        self._latest: dict[Curve, tuple[str, int]] = {}  # who fired, and was bad until
+        self._fired: Counter[Curve] = Counter()
 
     def is_open(self) -> bool:
-        return bool(self._open)
+        return any(tail["bad"][-1] for tail in self._tails.values())
 
-    def add(self, sub_run: str, by_key: dict[str, bytes]) -> Iterator[Streak]:
+    def add(self, update: Update, by_key: dict[str, bytes]) -> Iterator[Streak]:
+        """`by_key` is the part of the update that the rule is for."""
+        sub_run, begun = update.sub_run, self._begun.setdefault(update.sub_run, set())
+        for key in by_key.keys() & (update.cut_short or {}):
+            steps = self._cut_short.setdefault(_family(sub_run, key), [])
+            steps[:] = (steps + (update.cut_short or {})[key])[-limits.LATE_POINTS :]
         everything = np.frombuffer(b"".join(by_key.values()), POINTS)
-        if are_bad(self._rule, everything).any():
-            for key, data in by_key.items():
-                yield from self._add_curve(sub_run, key, np.frombuffer(data, POINTS))
-        elif self._open:
-            for key in by_key:
-                self._open.pop((sub_run, key), None)
+        is_plain = not (update.shared or are_bad(self._rule, everything).any())
+        if is_plain and begun.issuperset(by_key):
+            for key in by_key if self._tails else ():
+                self._tails.pop((sub_run, key), None)
+            return
+        for key, data in by_key.items():
+            if len(rows := self._to_rows(sub_run, key, np.frombuffer(data, POINTS))):
+                yield from self._add_rows(sub_run, key, rows, update.shared)
 
-    def _add_curve(self, sub_run: str, key: str, points: NDArray[Any]) -> Iterator[Streak]:
-        rule, family = self._rule, (_RANK.sub("rank", sub_run), key)
-        most = limits.ALERTS_PER_KEY
-        earlier = self._open.pop((sub_run, key), None)
-        edges = np.flatnonzero(np.diff(are_bad(rule, points), prepend=False, append=False))
-        starts, ends = edges[::2], edges[1::2]
-        matter = (ends - starts >= rule.points) | (starts == 0) | (ends == len(points))
-        for start, end in zip(starts[matter].tolist(), ends[matter].tolist(), strict=True):
-            if self._fired[family] >= most:
-                return
-            new = _Open(0, points[start].copy(), False)
-            count, first, has_fired = earlier if earlier and start == 0 else new
-            if count < rule.points <= count + end - start:
-                last = points[start + rule.points - count - 1].copy()
-                if has_fired := not self._another_rank_has_fired(family, sub_run, last["step"]):
-                    self._fired[family] += 1
-                    yield Streak(rule, sub_run, key, first, last, self._fired[family] == most)
-            if has_fired:
-                self._latest[family] = sub_run, points["step"][end - 1]
-            if end == len(points):
-                self._open[sub_run, key] = _Open(count + end - start, first, has_fired)
+    def _to_rows(self, sub_run: str, key: str, points: NDArray[Any]) -> NDArray[Any]:
+        if steps := self._cut_short.get(_family(sub_run, key)):
+            is_cut = np.isin(points["step"], steps)
+            points = points[~(is_cut & may_yet_be_good(self._rule, points["value"]))]
+        rows = np.zeros(len(points), _ROWS)
+        rows[list(POINTS.names or ())], rows["bad"] = points, are_bad(self._rule, points)
+        if key not in self._begun[sub_run]:
+            saved = self._resumed.get(sub_run, {}).get(key)
+            # A mark that is only a guess has no values.
+            was_finite = saved is not None and (
+                isinstance(saved, int) or np.isfinite(np.frombuffer(saved, POINTS)["value"][0])
+            )
+            has_begun = np.logical_or.accumulate(np.isfinite(points["value"])) | was_finite
+            rows["is_early"] = ~has_begun & (self._rule.after_step is None)
+            if has_begun.any():
+                self._begun[sub_run].add(key)
+        return rows
 
-    def _another_rank_has_fired(self, family: tuple[str, str], sub_run: str, step: int) -> bool:
+    def _add_rows(
+        self, sub_run: str, key: str, new: NDArray[Any], shared: bool
+    ) -> Iterator[Streak]:
+        rule, family, tail = (
+            self._rule,
+            _family(sub_run, key),
+            self._tails.pop((sub_run, key), _NO_ROWS),
+        )
+        if shared:  # a task that is retried sends its points again
+            new["fired"] = np.isin(new["step"], tail["step"][tail["fired"]])
+        rows = np.frombuffer(bytearray(tail.tobytes() + new.tobytes()), _ROWS)
+        if shared and np.any(np.diff(rows["step"]) <= 0):
+            rows = in_order(rows)
+        bad, early = rows["bad"], rows["is_early"]
+        joined = bad[1:] & bad[:-1] & (early[1:] == early[:-1])
+        if shared and rule.points > 1 and joined.any():
+            joined &= _leave_no_room(np.diff(rows["step"]))
+        starts = np.flatnonzero(bad & ~np.append(False, joined))
+        ends = np.flatnonzero(bad & ~np.append(joined, False)) + 1
+        enough = ends - starts >= rule.points
+        for start, end in zip(starts[enough].tolist(), ends[enough].tolist(), strict=True):
+            if self._fired[family] >= limits.ALERTS_PER_KEY:
+                break
+            streak, last = rows[start:end], rows[start + rule.points - 1]
+            is_new = not streak["fired"].any() and not self._another_rank_has_fired(
+                sub_run, family, last["step"]
+            )
+            if is_new:
+                yield self._fire(sub_run, key, streak[0], last)
+            if is_new or self._latest.get(family, (None,))[0] == sub_run:
+                self._latest[family] = sub_run, streak["step"][-1]
+            streak["fired"] = True
+        if shared:
+            self._tails[sub_run, key] = rows[-limits.STREAK_MEMORY - rule.points :].copy()
+        elif bad[-1]:
+            self._tails[sub_run, key] = rows[starts[-1] :][-rule.points :].copy()
+
+    def _fire(self, sub_run: str, key: str, first: Any, last: Any) -> Streak:
+        rule, remark = self._rule, ""
+        if last["is_early"] and rule.action != "warn":
+            rule = dataclasses.replace(rule, action="warn")
+            remark = (
+                " The key has had no finite value yet, so the rule only warns. To have it act "
+                "there too, give it an after_step."
+            )
+        self._fired[family := _family(sub_run, key)] += 1
+        if self._fired[family] == limits.ALERTS_PER_KEY:
+            remark += " This rule will not fire again for the key."
+        return Streak(rule, sub_run, key, first.item()[:3], last.item()[:3], remark)
+
+    def _another_rank_has_fired(self, sub_run: str, family: Curve, step: int) -> bool:
         other, until = self._latest.get(family, (sub_run, 0))
-        still = self._open.get((other, family[1]))
-        return other != sub_run and (step <= until or bool(still and still.has_fired))
+        still = self._tails.get((other, family[1]), _NO_ROWS)[-1:]
+        return other != sub_run and (
+            step <= until or bool(np.any(still["fired"] & ~still["is_early"]))
+        )
+
+
+def _family(sub_run: str, key: str) -> Curve:
+    return _RANK.sub("rank", sub_run), key
+
+
+def _leave_no_room(gaps: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell which gaps between steps are too small for a late point, going by the usual gap."""
+    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) > 1 else 1
+    return np.asarray(gaps < 2 * usual)

@@ -53,10 +53,10 @@ class Watch:
         self._step = 0  # of the last text
         self.begin([""])
 
-    def begin(self, streams: Sequence[str]) -> None:
+    def begin(self, streams: Sequence[str], resumed: Mark | None = None) -> None:
         """An attempt begins, with a process for each of `streams`."""
         self.settle()
-        self._streaks = {rule: Streaks(rule) for rule in self._monitor.point_rules}
+        self._streaks = {rule: Streaks(rule, resumed) for rule in self._monitor.point_rules}
         self.restart_clock(streams)
 
     def restart_clock(self, streams: Sequence[str]) -> None:
@@ -78,7 +78,7 @@ class Watch:
                     for rule in self._monitor.rules_for(key):
                         chosen.setdefault(self._streaks[rule], {})[key] = data
                 for streaks, by_key in chosen.items():
-                    self._add(list(streaks.add(update.sub_run, by_key)))
+                    self._add(list(streaks.add(update, by_key)))
 
     def advance(
         self, seconds: float, listener: Listener | None, confirm: Callable[[], bool] = lambda: True
@@ -138,7 +138,7 @@ class Watch:
         action = found.rule.action
         outcome = "" if action == "warn" else outcome
         if isinstance(found, Streak):
-            run, (wall_time, step, value) = join(self._name, found.sub_run), found.last.item()
+            run, (wall_time, step, value) = join(self._name, found.sub_run), found.last
             message = f"{run}: {found.describe()} {outcome}".strip()
             return Alert(run, found.key, step, value, wall_time, action, message, None)
         outcome = _IN_DOUBT if found.is_in_doubt else outcome

@@ -39,8 +39,9 @@ class AttemptCurves:
     def add(self, points: Points, sender: str) -> tuple[Update, dict[str, Any]]:
         """Give the update, and where each of its curves now ends."""
         sub_run, kind = points.sub_run, points.kind
-        update = Update(sub_run, kind, dict(points.by_key), {}, [])
-        if points.shared or sub_run in self.shared:
+        shared = points.shared or sub_run in self.shared
+        update = Update(sub_run, kind, dict(points.by_key), {}, [], shared, points.cut_short)
+        if shared:
             self.shared.add(sub_run)
             for key in points.by_key:
                 self._enter(update, key, sender, shared=True, may_repeat=points.may_repeat)

@@ -1,0 +1,33 @@
+"""Which points of a curve are bad for a rule on values."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...alerts import NotFinite, OutOfRange
+
+PointRule = NotFinite | OutOfRange
+
+
+def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
+    values = points["value"]
+    if isinstance(rule, OutOfRange):
+        bounds = (
+            -math.inf if rule.low is None else rule.low,
+            math.inf if rule.high is None else rule.high,
+        )
+        with np.errstate(over="ignore"):  # rounded as the values were, so 0.1 is not over 0.1
+            low, high = np.array(bounds, values.dtype)
+        bad: NDArray[np.bool_] = ~((values >= low) & (values <= high))
+    else:
+        bad = ~np.isfinite(values)
+    return bad if rule.after_step is None else bad & (points["step"] > rule.after_step)
+
+
+def may_yet_be_good(rule: PointRule, values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell which sums over part of a window the rest of it could bring into range."""
+    low, high = (rule.low, rule.high) if isinstance(rule, OutOfRange) else (None, None)
+    too_small = (values >= 0) & (values < (low or 0))
+    return np.asarray(too_small | ((values <= 0) & (values > (high or 0))))
