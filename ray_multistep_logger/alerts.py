@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
-from ._base import checks
+from ._base import checks, limits
 
-__all__ = ["Alert", "NotFinite", "OutOfRange", "Stalled"]
+__all__ = ["Alert", "NotFinite", "OutOfRange", "Spike", "Stalled"]
 
 _Action = Literal["warn", "retry", "fail"]
 
@@ -74,6 +74,38 @@ class OutOfRange:
 
 
 @dataclass(frozen=True)
+class Spike:
+    """Fires when `points` points in a row of a key lie far above the `window` points before them.
+
+    Far is more than `sigmas` standard deviations above their mean. The rule waits until it has a
+    full window. Points that lie so far above are left out of later windows, until there are as many
+    in a row as a window has: those are the new norm. The rest is as for `NotFinite`.
+    """
+
+    keys: str | Sequence[str]
+    _: KW_ONLY
+    sigmas: float = 6
+    window: int = 128
+    points: int = 1
+    after_step: int | None = None
+    action: _Action = "warn"
+
+    def __post_init__(self) -> None:
+        _check_point_rule(self)
+        vars(self)["sigmas"] = _to_number("sigmas", self.sigmas)
+        vars(self)["window"] = _to_whole("window", self.window)
+        if not 0 < self.sigmas < math.inf:
+            raise ValueError(f"sigmas must be above 0 and finite, got {self.sigmas}")
+        if not 2 <= self.window <= limits.SPIKE_WINDOW:
+            raise ValueError(f"window must be 2 to {limits.SPIKE_WINDOW:,}, got {self.window}")
+        if self.points > self.window:
+            raise ValueError(
+                f"points must not be above window, got {self.points} and {self.window}: "
+                "a level that lasts for a window is the new norm"
+            )
+
+
+@dataclass(frozen=True)
 class Stalled:
     """Fires when a running trial gives no point, result or checkpoint for `seconds`.
 
@@ -92,7 +124,7 @@ class Stalled:
         _convert(self, _to_seconds, "first")
 
 
-def _check_point_rule(rule: NotFinite | OutOfRange) -> None:
+def _check_point_rule(rule: NotFinite | OutOfRange | Spike) -> None:
     _check_action(rule.action)
     vars(rule)["keys"] = tuple(map(checks.to_key, checks.to_several(rule.keys, "keys")))
     vars(rule)["points"] = _to_whole("points", rule.points)

@@ -247,6 +247,12 @@ LOOK_PATIENCE = 30.0
 ALERTS_PER_KEY = 100
 """Of one rule in one attempt. A key that is bad at every other step would fire without end."""
 
+SPIKE_WINDOW = 100_000
+"""A key's window is stored in each mark."""
+
+SPIKE_CHUNK = 8192
+"""Points that are judged at once. After a spike among them, the rest are judged again."""
+
 STREAK_MEMORY = 1000
 """How far back in a sub-run's curve a late point can still complete some bad points in a row."""
 

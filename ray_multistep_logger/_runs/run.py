@@ -85,7 +85,9 @@ class Run:
             backends.append(self.watch)
         hear = self.watch.hear if driver.monitor.stall_rules else None
         store_mark = driver.mark_files(self._home).put
-        self.journal = Journal(info.name, backends, store_mark, driver.trouble, hear, shows)
+        self.journal = Journal(
+            info.name, backends, store_mark, driver.trouble, hear, shows, self.watch.save
+        )
         self.checkpoints = Checkpoints(self.journal, self._files, self._home, driver.mark_files)
         self._given: list[Setting] = []
         self._logged: dict[tuple[str, ...], Setting] = {}  # the config of a framework's adapter

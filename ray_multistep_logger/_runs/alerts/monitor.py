@@ -10,11 +10,11 @@ from ..._base.checks import describe
 from ..._base.patterns import did_you_mean, matches
 from ..._base.trouble import some_of, warn
 from ..._recording.pulse import pulse_period
-from ...alerts import Alert, NotFinite, OutOfRange, Stalled
+from ...alerts import Alert, Stalled
 from .hook import Hook
 from .values import PointRule
 
-Rule = NotFinite | OutOfRange | Stalled
+Rule = PointRule | Stalled
 OnAlert = Callable[[Alert], object]
 
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from ..._base import limits
 from ..._base.messages import POINTS, Update
-from ...alerts import OutOfRange
-from ..journal.marks import Mark
+from ...alerts import OutOfRange, Spike
+from ..journal.marks import Curves, Mark
 from ..journal.order import in_order
+from .spikes import Norm
 from .values import PointRule, are_bad, may_yet_be_good
 
 _RANK = re.compile(r"(?<![^/])(rank_\d+|all_ranks)(?![^/])")
@@ -48,6 +49,11 @@ class Streak(NamedTuple):
         if isinstance(rule, OutOfRange) and not math.isnan(value):
             is_low = rule.low is not None and value < rule.low
             text += f", below {rule.low:g}" if is_low else f", above {rule.high:g}"
+        if isinstance(rule, Spike):
+            text += (
+                f", more than {rule.sigmas:g} standard deviations above the mean of the "
+                f"{rule.window:,} points before"
+            )
         if rule.points > 1:
             text += f". That is {rule.points:,} bad points in a row, from step {self.first[1]}"
         return f"{text}.{self.remark}"
@@ -58,7 +64,8 @@ class Streaks:
 
     def __init__(self, rule: PointRule, resumed: Mark | None = None) -> None:
         self._rule = rule
-        self._resumed = resumed.curves if resumed else {}
+        self._resumed = resumed or Mark(0, {}, {})
+        self._norms: dict[Curve, Norm] = {}
         # The bad points that a curve ends in. Of a shared one, all that a late point can join.
         self._tails: dict[Curve, NDArray[Any]] = {}
         self._begun: dict[str, set[str]] = {}  # by sub-run, the keys that have had a finite value
@@ -69,30 +76,52 @@ class Streaks:
     def is_open(self) -> bool:
         return any(tail["bad"][-1] for tail in self._tails.values())
 
+    def save(self, curves: Curves) -> dict[str, Any]:
+        """Give what a mark keeps of these curves, for an attempt that resumes it."""
+        norms = self._norms.items()
+        return {self._name(*c): norm.save() for c, norm in norms if c[1] in curves.get(c[0], ())}
+
     def add(self, update: Update, by_key: dict[str, bytes]) -> Iterator[Streak]:
         """`by_key` is the part of the update that the rule is for."""
         sub_run, begun = update.sub_run, self._begun.setdefault(update.sub_run, set())
         for key in by_key.keys() & (update.cut_short or {}):
             steps = self._cut_short.setdefault(_family(sub_run, key), [])
             steps[:] = (steps + (update.cut_short or {})[key])[-limits.LATE_POINTS :]
-        everything = np.frombuffer(b"".join(by_key.values()), POINTS)
-        is_plain = not (update.shared or are_bad(self._rule, everything).any())
-        if is_plain and begun.issuperset(by_key):
-            for key in by_key if self._tails else ():
-                self._tails.pop((sub_run, key), None)
-            return
+        is_plain = not update.shared and begun.issuperset(by_key)
+        if is_plain and not isinstance(self._rule, Spike):  # many keys are judged at once
+            everything = np.frombuffer(b"".join(by_key.values()), POINTS)
+            if not (self._tails or are_bad(self._rule, everything).any()):
+                return
         for key, data in by_key.items():
-            if len(rows := self._to_rows(sub_run, key, np.frombuffer(data, POINTS))):
+            points, bad = self._judge(sub_run, key, np.frombuffer(data, POINTS), update.shared)
+            if len(points) and (not is_plain or (sub_run, key) in self._tails or bad.any()):
+                rows = self._to_rows(sub_run, key, points, bad)
                 yield from self._add_rows(sub_run, key, rows, update.shared)
 
-    def _to_rows(self, sub_run: str, key: str, points: NDArray[Any]) -> NDArray[Any]:
+    def _judge(self, sub_run: str, key: str, points: NDArray[Any], shared: bool) -> tuple[Any, Any]:
+        """Give the points that count, and which of them are bad."""
         if steps := self._cut_short.get(_family(sub_run, key)):
             is_cut = np.isin(points["step"], steps)
             points = points[~(is_cut & may_yet_be_good(self._rule, points["value"]))]
+        if not isinstance(self._rule, Spike):
+            return points, are_bad(self._rule, points)
+        if (norm := self._norms.get((sub_run, key))) is None:
+            saved = (self._resumed.norms or {}).get(self._name(sub_run, key))
+            norm = self._norms[sub_run, key] = Norm(self._rule, saved)
+        if not (counts := points["value"] > -np.inf).all():
+            points = points[counts]
+        if shared and norm.last_step is not None:  # the window before a late point is gone
+            points = points[points["step"] > norm.last_step]
+        return points, norm.judge(points) if len(points) else None
+
+    def _name(self, sub_run: str, key: str) -> str:
+        return repr((sub_run, key, vars(self._rule).get("window"), vars(self._rule).get("sigmas")))
+
+    def _to_rows(self, sub_run: str, key: str, points: NDArray[Any], bad: Any) -> NDArray[Any]:
         rows = np.zeros(len(points), _ROWS)
-        rows[list(POINTS.names or ())], rows["bad"] = points, are_bad(self._rule, points)
+        rows[list(POINTS.names or ())], rows["bad"] = points, bad
         if key not in self._begun[sub_run]:
-            saved = self._resumed.get(sub_run, {}).get(key)
+            saved = self._resumed.curves.get(sub_run, {}).get(key)
             # A mark that is only a guess has no values.
             was_finite = saved is not None and (
                 isinstance(saved, int) or np.isfinite(np.frombuffer(saved, POINTS)["value"][0])

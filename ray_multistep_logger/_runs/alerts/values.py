@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...alerts import NotFinite, OutOfRange
+from ...alerts import NotFinite, OutOfRange, Spike
 
-PointRule = NotFinite | OutOfRange
+PointRule = NotFinite | OutOfRange | Spike
 
 
 def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
+    """Go by each point alone. For `Spike`, only a `Norm` can tell more."""
     values = points["value"]
     if isinstance(rule, OutOfRange):
         bounds = (
@@ -28,6 +29,8 @@ def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
 
 def may_yet_be_good(rule: PointRule, values: NDArray[Any]) -> NDArray[np.bool_]:
     """Tell which sums over part of a window the rest of it could bring into range."""
+    if isinstance(rule, Spike):  # and would widen its window
+        return np.ones(len(values), bool)
     low, high = (rule.low, rule.high) if isinstance(rule, OutOfRange) else (None, None)
     too_small = (values >= 0) & (values < (low or 0))
     return np.asarray(too_small | ((values <= 0) & (values > (high or 0))))

@@ -3,14 +3,14 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._base import summaries
 from ..._base.folders import join
 from ..._base.messages import NOTE, SCALAR, Item, Message, Update
 from ..._base.trouble import Trouble
 from ...alerts import Alert
-from ..journal.marks import Mark
+from ..journal.marks import Curves, Mark
 from . import places
 from .monitor import Monitor
 from .stall import Listener, Stall, StallClock
@@ -66,6 +66,9 @@ class Watch:
         """The attempt is dead, and its points fire nothing more."""
         self._streaks = {}
         self.clock = StallClock([], 0, [])
+
+    def save(self, curves: Curves) -> dict[str, Any]:
+        return {name: one for s in self._streaks.values() for name, one in s.save(curves).items()}
 
     def hear(self, messages: list[Message]) -> None:
         self.clock.hear(messages)

@@ -38,7 +38,8 @@ _CURRENT = object()
 class Journal:
     """`store_mark` takes a checkpoint's name and its mark, and `hear` the messages that count.
 
-    With `shows`, the back ends get only the sub-runs for which that is true.
+    With `shows`, the back ends get only the sub-runs for which that is true. `norms` is as
+    for `MarkBuilder`.
     """
 
     def __init__(
@@ -49,9 +50,11 @@ class Journal:
         trouble: Trouble,
         hear: Callable[[list[Message]], None] | None = None,
         shows: Callable[[str], bool] | None = None,
+        norms: Callable[[Curves], dict[str, Any]] = lambda curves: {},
     ) -> None:
         self.name = name
         self._shows = shows
+        self._norms = norms
         self._hear = hear
         self.attempt = 0  # the id of the one attempt whose messages count
         self.system: SystemCurves | None = None  # once it is known when the run first started
@@ -100,7 +103,7 @@ class Journal:
         self._curves.forget()
         streams = list(self.marks.streams)
         self.marks: MarkBuilder = MarkBuilder(
-            Mark(0, {}, {}), streams, self._stamp, self._store_mark
+            Mark(0, {}, {}), streams, self._stamp, self._store_mark, self._norms
         )
 
     def write(
@@ -156,7 +159,7 @@ class Journal:
 
     def _begin(self, mark: Mark, base: Mark, streams: Iterable[str]) -> None:
         self._curves = AttemptCurves(self.name, mark, self._earlier, self._trouble)
-        self.marks = MarkBuilder(base, streams, self._stamp, self._store_mark)
+        self.marks = MarkBuilder(base, streams, self._stamp, self._store_mark, self._norms)
 
     def _stamp(self) -> int:
         self._cut_back()

@@ -18,13 +18,13 @@ from ..._base import limits
 from ..._base.folders import nearest
 from ..._base.messages import POINT, POINTS, Update
 from ..._base.points import first_step
-from .marks import Mark
+from .marks import Curves, Mark
 
 
 class MarkBuilder:
     """`base` is what the attempt resumed, and `store` takes a checkpoint's name and its mark.
 
-    `stamp` gives the `at` of a mark that is being made.
+    `stamp` gives the `at` of a mark that is being made, and `norms` its field for some curves.
     """
 
     def __init__(
@@ -33,11 +33,13 @@ class MarkBuilder:
         streams: Iterable[str],
         stamp: Callable[[], int],
         store: Callable[[str, Mark], None],
+        norms: Callable[[Curves], dict[str, Any]],
     ) -> None:
         self.base = base
         self.streams = {stream: Mark(0, {}, {}) for stream in streams}  # where each stands now
         self._stamp = stamp
         self._store = store
+        self._norms = norms
         # Of checkpoints that some stream has still to reach, oldest first.
         self._parts: dict[str | int, dict[str, Mark]] = {}
         self._names: dict[str | int, str] = {}
@@ -80,7 +82,8 @@ class MarkBuilder:
     ) -> None:
         """The stream that hears of the checkpoint from Ray gives its `name` too."""
         parts = self._parts.setdefault(checkpoint, {})
-        parts[stream] = self.streams[stream].updated()._replace(steps=steps)
+        now = self.streams[stream].updated()
+        parts[stream] = now._replace(steps=steps, norms=self._norms(now.curves))
         self._reached[stream] = checkpoint, parts[stream]
         if name is not None:
             self._names[checkpoint] = name

@@ -31,14 +31,17 @@ class Mark(NamedTuple):
     count_from: int | None = None  # for other keys, if not 0
     steps: dict[str, int] | None = None  # that the checkpoint owns, as in `CheckpointReached`
     revision: int = 0  # grows as points of those steps come
+    norms: dict[str, Any] | None = None  # the windows of `Spike` rules
 
     def updated(self, *others: "Mark") -> "Mark":
         """Give a copy, in which later marks' curves and states win. It has only their steps."""
-        mark = self._replace(curves={}, states={})
+        mark, norms = self._replace(curves={}, states={}), {}
         for part in self, *others:
             overlay(mark.curves, part.curves)
             mark.states.update(part.states)
-        return mark._replace(steps={n: s for one in others for n, s in (one.steps or {}).items()})
+            norms.update(part.norms or {})
+        steps = {name: step for one in others for name, step in (one.steps or {}).items()}
+        return mark._replace(steps=steps, norms=norms)
 
     def for_senders(self) -> Resume:
         seen: dict[Any, dict[str, int]] = {}  # ranks mostly agree, and then share one pickled dict
