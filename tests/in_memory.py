@@ -230,6 +230,8 @@ class RaysController:
     def release(self):
         pass
 
+    wake_scheduler = release
+
     def trials_with_actors(self):
         return [(trial, trial, False) for trial in self.tune.trials if trial.status == "RUNNING"]
 

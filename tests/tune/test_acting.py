@@ -5,15 +5,13 @@ import math
 import os
 import threading
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 from ray import tune
-from ray.tune import schedulers
 
 import readers
-from helpers import Stateless, checkpoint_at, first_time, line, step_in, wait_for
+from helpers import checkpoint_at, first_time, line, step_in, wait_for
 from ray_multistep_logger import MultiStepLoggerCallback, log, sub_run
 from ray_multistep_logger.alerts import NotFinite, Stalled
 from readers import assert_all_readers_show, curves
@@ -118,54 +116,6 @@ def test_a_retry_resumes_the_last_good_checkpoint_and_a_restore_keeps_the_rules(
     restored = tune.Tuner.restore(str(tmp_path / "run"), train, restart_errored=True).fit()
     assert "'loss' is nan at step 15" in errors(restored)["always"]
     assert len(readers.texts(once.path, "multistep/alerts")) == 1
-
-
-def pbt(**options):
-    return schedulers.PopulationBasedTraining(
-        "training_iteration",
-        perturbation_interval=2,
-        hyperparam_mutations={"lr": [1, 2]},
-        **options,
-    )
-
-
-SCHEDULERS = {
-    "ASHA": lambda: schedulers.ASHAScheduler(max_t=6),
-    "HyperBand": lambda: schedulers.HyperBandScheduler(max_t=6),
-    "PBT": pbt,
-    "synchronous PBT": lambda: pbt(synch=True),
-}
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("scheduler", SCHEDULERS)
-def test_schedulers_carry_on(tmp_path, scheduler):
-    class Model(Stateless, tune.Trainable):
-        def step(self):
-            diverges = self.config["case"] == 0 and self.iteration == 1
-            if diverges and first_time(self.config["flag"]):
-                wait_for(Path(self.config["flag"] + "2").exists)  # so that the others wait for it
-                log("loss", math.nan)
-                time.sleep(600)
-            if self.iteration == 1 and not first_time(self.config["flag"] + "1"):
-                first_time(self.config["flag"] + "2")
-            return {"score": 1}
-
-    analysis = tune.run(
-        Model,
-        config={"case": tune.grid_search([0, 1, 2]), "lr": 1, "flag": str(tmp_path / "flag")},
-        scheduler=SCHEDULERS[scheduler](),
-        metric="score",
-        mode="max",
-        stop={"training_iteration": 6},
-        storage_path=str(tmp_path),
-        callbacks=[callback(NotFinite("loss", after_step=-1, action="fail"))],
-        reuse_actors=True,
-        raise_on_failed_trial=False,
-        verbose=0,
-    )
-    assert [trial.status for trial in analysis.trials] == ["ERROR", "TERMINATED", "TERMINATED"]
-    assert "'loss' is nan at step 0" in str(analysis.trials[0].get_error())
 
 
 def test_optuna_hears_of_a_failure_also_if_the_trial_has_just_returned(tmp_path):

@@ -36,6 +36,7 @@ class Guard:
         if time.monotonic() >= self._tick_at:
             self._tick_at = time.monotonic() + limits.TICK
             seconds = self._monitor.tick(limits.LONGEST_TURN)
+            self._tune.wake_scheduler()
             if self._monitor.stall_rules:
                 self._advance(seconds)
         for run in [self._runs[folder] for folder in self._monitor.due]:

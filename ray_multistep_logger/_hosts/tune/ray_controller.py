@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from ..._base.ray_names import Feature
+from . import schedulers
 from .ray_api import CONTROLLER, DROPPING_MARKS, MUTATIONS, Saved, controller, folder_of, to_saved
 
 _ACTORS = "ray.air.execution._internal.actor_manager:RayActorManager.__init__ uses"
@@ -31,8 +32,9 @@ ENDING = Feature(
     *MUTATIONS.names,
     f"{CONTROLLER}._process_trial_failure",
     f"{CONTROLLER}._set_trial_status",
+    f"{CONTROLLER}._unstage_trial_with_resources",
     f"{CONTROLLER}._maybe_execute_queued_decision uses _queued_trial_decisions",
-    "ray.tune.schedulers:PopulationBasedTraining.__init__ uses _next_perturbation_sync",
+    *schedulers.NAMES,
 )
 REWINDING = (f"{_CHECKPOINTS} _checkpoint_results", f"{_CHECKPOINTS} _latest_checkpoint_result")
 RETRYING = Feature("rules that retry", *DROPPING_MARKS.names, *REWINDING)
@@ -72,6 +74,7 @@ class TuneController:
     def __init__(self) -> None:
         self._ray = controller()
         self._killed: set[Any] = set()  # trials whose actor we have killed in its `setup()`
+        self._has_failed_one = False
 
     def intercept(
         self,
@@ -109,6 +112,7 @@ class TuneController:
         actor = trial.temporary_state.ray_actor
         if trial in self._ray._resetting_trials:  # Tune retries only a trial that was running
             self._ray._resetting_trials.remove(trial)
+            self._ray._unstage_trial_with_resources(trial)
             self._ray._set_trial_status(trial, trial.RUNNING)
         if trial.status == trial.RUNNING and actor is not None:
             self._ray._queued_trial_decisions.pop(trial.trial_id, None)
@@ -121,6 +125,13 @@ class TuneController:
         if placement_group:
             sys.modules["ray"].util.remove_placement_group(placement_group)
         return True
+
+    def wake_scheduler(self) -> None:
+        """Some schedulers go on only at their last trial's result, which a rule may have ended."""
+        if self._has_failed_one:
+            live = [trial for trial in self._ray.get_live_trials() if not trial.is_finished()]
+            if live and all(trial.status == trial.PAUSED for trial in live):
+                schedulers.wake(self._ray, live)
 
     def _starting_actor(self, trial: Any) -> Any:
         actor = self._ray._trial_to_actor.get(trial)
@@ -158,17 +169,6 @@ class TuneController:
         finally:
             trial.max_failures = max_failures
         if ending and trial.is_finished():
-            self._wake_population(trial)
-
-    def _wake_population(self, ended: Any) -> None:
-        """Synchronous PBT goes on only at its last trial's result, which now will never come."""
-        pbt = self._ray._scheduler_alg
-        if getattr(pbt, "_synch", False):
             # Tune counts a failed trial as live, and PBT would wait for it at every perturbation.
-            (live := self._ray.get_live_trials()).discard(ended)
-            states = [pbt._trial_state[trial] for trial in live]
-            if states and all(s.last_train_time >= pbt._next_perturbation_sync for s in states):
-                for state in states:
-                    state.last_perturbation_time = state.last_train_time
-                latest = max(state.last_train_time for state in states)
-                pbt._next_perturbation_sync = latest + pbt._perturbation_interval
+            self._ray.get_live_trials().discard(trial)
+        self._has_failed_one |= bool(ending)
