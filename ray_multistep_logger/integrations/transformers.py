@@ -1,5 +1,6 @@
 """A callback for the `Trainer` of Hugging Face transformers."""
 
+import math
 import numbers
 from typing import Any
 
@@ -33,9 +34,18 @@ class MultiStepTransformersCallback(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if state.is_world_process_zero:
-            for key, value in rewrite_logs(logs or {}).items():
+            for key, value in rewrite_logs(_unfiltered(args, logs or {})).items():
                 if isinstance(value, str):
                     self._writer.add_text(key, value, state.global_step)
                 elif isinstance(value, numbers.Real):
                     new = self._scalars.new({key: value}, state.global_step, router.scope())
                     log_dict(new, state.global_step)
+
+
+def _unfiltered(args: Any, logs: dict[str, Any]) -> dict[str, Any]:
+    """The Trainer leaves NaN losses out of its mean, and gives 0 if there were no others.
+
+    A loss that really is 0 has a finite gradient.
+    """
+    is_hidden = logs.get("loss") == 0 and not math.isfinite(logs.get("grad_norm", 0))
+    return logs | {"loss": math.nan} if is_hidden and args.logging_nan_inf_filter else logs

@@ -19,6 +19,7 @@ from ray_multistep_logger import (
     log_to,
     testing,
 )
+from ray_multistep_logger.alerts import NotFinite
 from readers import curves
 from tuning import run
 
@@ -59,6 +60,26 @@ def test_transformers_gives_what_its_own_callback_does(tmp_path, warned):
     assert curves(tmp_path / "ours") == without_repeats(curves(tmp_path / "theirs"))
     assert tags_and_steps(tmp_path / "ours") == tags_and_steps(tmp_path / "theirs")
     assert warned() == []
+
+
+def test_transformers_nan_weights_show_as_a_nan_loss(tmp_path):
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+    from ray_multistep_logger.integrations.transformers import MultiStepTransformersCallback
+
+    class Diverges(MultiStepTransformersCallback):
+        def on_step_end(self, args, state, control, model, **kwargs):
+            if state.global_step == 2:
+                next(model.parameters()).data.fill_(np.nan)
+
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=8, n_positions=4, n_embd=4, n_layer=1, n_head=1))
+    data, alerts = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 8, []
+    options = {"max_steps": 6, "logging_steps": 2, "save_strategy": "no", "report_to": "none"}
+    arguments = TrainingArguments(tmp_path, **options)
+    with log_to(tmp_path, alerts=[NotFinite("train/loss")], on_alert=alerts.append):
+        Trainer(model, arguments, train_dataset=data, callbacks=[Diverges()]).train()
+    assert [np.isnan(value) for _, value in curves(tmp_path)["train/loss"]] == [False, True, True]
+    assert [alert.step for alert in alerts] == [4]
 
 
 def test_sb3_gives_what_its_own_output_does(tmp_path):
