@@ -87,6 +87,19 @@ def test_thinning(per_key, rounds, per_minute, minutes):
         assert {*[s for s, v in enumerate(values) if not math.isfinite(v)][:1]} <= set(steps)
 
 
+@pytest.mark.parametrize("losses", [1000, 5900, 7000])
+def test_a_burst_is_thinned_no_more_than_the_budget_needs(losses):
+    budget, sent = Budget(6000), []
+    budget.add("loss", b"".join(POINT.pack(0, step, step % 7) for step in range(losses)))
+    for key in range(19):
+        budget.add(str(key), POINT.pack(0, 0, 0))
+    for seconds, last in (0, False), (5, False), (2, True):
+        sent += [
+            len(points) for key, points in budget.take(seconds / 60, last=last) if key == "loss"
+        ]
+    assert sum(sent) == losses if losses < 6000 else 3000 < sum(sent) < 6700
+
+
 def test_what_a_block_sends(tmp_path, warned):
     tracker = Memory()
     with pytest.raises(RuntimeError), log_to(tmp_path / "name", trackers=[tracker]):

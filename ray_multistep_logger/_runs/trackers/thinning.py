@@ -29,8 +29,8 @@ def thin(points: NDArray[Any], most: int) -> NDArray[Any]:
 class Budget:
     """In any span of time from its start, it gives the points of that many minutes, plus one's.
 
-    A key with no more than a minute's share waiting is not thinned: it waits. Only the four points
-    that every key is sure of can pass the budget, when a run ends with very many keys.
+    Points wait, unthinned, as long as all could be sent within a minute. Only the four points that
+    every key is sure of can pass the budget, when a run ends with very many keys.
     `per_key` bounds the rows of a table that has the keys as its columns.
     """
 
@@ -41,7 +41,8 @@ class Budget:
         self._per_key = per_key or per_minute or 0
         self._allowance = self._rows = 0.0
         self._keys: set[str] = set()
-        self._dense: set[str] = set()
+        self._dense: set[str] = set()  # keys that had too much twice in a row, and still have
+        self._crowded: set[str] = set()  # at the last call
 
     def add(self, key: str, points: bytes) -> None:
         self._keys.add(key)
@@ -53,18 +54,20 @@ class Budget:
         self.waiting = {}
         if self._per_minute is None or not waiting:
             self._earn(minutes, last=False)
+            self._dense, self._crowded = set(), set()
             return list(waiting.items())
         self._earn(minutes, last=last)
-        level = _fair_level([len(points) for points in waiting.values()], int(self._allowance))
-        level = min(level, max(0, int(self._rows)))
-        share = min(self._per_minute // len(self._keys), self._per_key)
+        counts = [len(points) for points in waiting.values()]
+        level = min(_fair_level(counts, int(self._allowance)), max(0, int(self._rows)))
+        share = _fair_level(counts, int(self._allowance) + self._per_minute)
+        share = level if last else min(share, max(0, int(self._rows)) + self._per_key)
+        crowded = {key for key, points in waiting.items() if len(points) > share}
+        self._dense = {key for key in self._dense if len(waiting.get(key, ())) > level}
+        self._dense, self._crowded = self._dense | (crowded & self._crowded), crowded
         taken = []
         for key, points in waiting.items():
-            if len(points) <= level:
-                self._dense.discard(key)
-            elif last or key in self._dense or len(points) > share:
-                self._dense.add(key)
-                self.thinned += len(points) - len(points := thin(points, level))
+            kept = thin(points, level if key in self._dense else share)
+            self.thinned, points = self.thinned + len(points) - len(kept), kept
             now = len(points) if last or len(points) <= level else level * (key not in self._dense)
             if now < len(points):
                 self.waiting[key] = bytearray(points[now:].tobytes())
