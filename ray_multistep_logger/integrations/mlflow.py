@@ -5,9 +5,11 @@ import itertools
 import os
 import re
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import urlparse
@@ -55,6 +57,34 @@ class _Paths:
         return self._given[name]
 
 
+class _Uploads:
+    """The client retries a failing artifact store for minutes, which scalars must not wait for."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[object, Future[None]] | None = None
+
+    def wait_for(self, item: object, upload: Callable[[], None]) -> None:
+        """Raise `TimeoutError` if it takes long. It goes on, and can be waited for again."""
+
+        def run(done: Future[None]) -> None:
+            try:
+                upload()
+                done.set_result(None)
+            except BaseException as error:
+                done.set_exception(error)
+
+        is_new = not self._latest or (self._latest[0] != item and self._latest[1].done())
+        if is_new or not self._latest:
+            self._latest = item, Future()
+            options: Any = {"name": "multistep-artifact", "daemon": True}
+            threading.Thread(target=run, args=self._latest[1:], **options).start()
+        under_way, done = self._latest
+        if not wait([done], limits.TRACK_EVERY if is_new else limits.RETRY_AFTER).done:
+            raise TimeoutError("the artifact store has not answered yet")
+        self._latest = None
+        done.result() if under_way == item else self.wait_for(item, upload)
+
+
 @dataclass
 class _Run:
     client: Any
@@ -63,6 +93,7 @@ class _Run:
     metric_name: Callable[[str], str]
     parameter_name: Callable[[str], str]
     existed: bool
+    uploads: _Uploads = field(default_factory=_Uploads)
 
 
 class MLflowTracker(Tracker):
@@ -151,17 +182,16 @@ class MLflowTracker(Tracker):
 
     def log_item(self, run: _Run, key: str, kind: str, value: Any, step: int) -> None:
         if kind == "text":
-            run.client.log_text(run.id, value, f"text/{_as_file(key)}/{step}.txt")
+            upload = partial(run.client.log_text, run.id, value, f"text/{_as_file(key)}/{step}.txt")
         elif kind == "image":
             # An image's key is held to a stricter rule than a metric's.
             plain = re.sub(r"[^-/. \w]", "_", key, flags=re.ASCII)[:_LONGEST_IMAGE]
             plain = key if plain == key else with_suffix(plain.rstrip("/"), key)
-            now = int(time.time() * 1000)
-            run.client.log_image(
-                run.id, value, key=plain, step=step, timestamp=now, synchronous=True
-            )
+            options = {"key": plain, "step": step, "timestamp": int(time.time() * 1000)}
+            upload = partial(run.client.log_image, run.id, value, synchronous=True, **options)
         else:
             raise NotImplementedError
+        run.uploads.wait_for((key, step), upload)
 
     def close(self, run: _Run, status: str) -> None:
         run.client.set_terminated(run.id, _STATUSES[status])
@@ -191,8 +221,8 @@ class MLflowTracker(Tracker):
         return changes
 
     def _judge(self, error: BaseException) -> Failure:
-        if isinstance(error, ImportError):  # of what its store needs
-            return Failure.RUN_REFUSED
+        if isinstance(error, ImportError):  # of what its store, or its artifact store, needs
+            return Failure.REFUSED
         code = getattr(error, "error_code", None)
         if code in _RUN_REFUSALS or (code and re.search(r"'active'|non-active", str(error))):
             return Failure.RUN_REFUSED  # the run or its experiment may have been deleted

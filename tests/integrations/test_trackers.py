@@ -334,3 +334,20 @@ def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(
     assert [file.path for file in client.list_artifacts(stored.info.run_id, "text")] == [
         "text/note"
     ]
+
+
+@pytest.mark.parametrize("store", ["is down", "lacks its library"])
+def test_a_broken_artifact_store_costs_only_the_text(tmp_path, database, warned, limits, store):
+    import mlflow
+
+    limits(TRACK_EVERY=0.05, RETRY_AFTER=0.05)
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        place = f"http://127.0.0.1:{closed.getsockname()[1]}/artifacts"
+    place = place if store == "is down" else "sftp://127.0.0.1/artifacts"
+    mlflow.MlflowClient(database).create_experiment(store, place)
+    with log_to(tmp_path, trackers=[MLflowTracker(database, store)]):
+        log_text("note", "text", 0)
+        log_series("loss", range(30))
+    _, [run] = mlflow_runs(database, store)
+    assert (run.curves, run.info.status) == ({"loss": line(range(30))}, "FINISHED")
+    assert "1 points were dropped" in warned()[-1]

@@ -3,6 +3,8 @@
 MLflow and W&B say whether an error will pass. For any other, evidence decides: a call is refused if
 it fails again right after another call has worked. A refused call is halved, by key and then by
 point, until only what the tracker will not take is left.
+
+Texts and images often go to another store than scalars, so one that fails holds up only its like.
 """
 
 import random
@@ -26,6 +28,10 @@ class Call(NamedTuple):
     data: Any  # an array of `_KEYED` for scalars, or else an item or a config
     key: str = ""  # of an item
     refusal: type | None = None  # the error of the refused call that it was a part of
+    tries: int = 0  # of an item, that failed for no known cause
+
+    def is_item(self) -> bool:
+        return self.kind not in (SCALAR, CONFIG)
 
     def keys(self) -> list[str]:
         return list(dict.fromkeys(self.data["key"])) if self.kind == SCALAR else [self.key]
@@ -39,19 +45,27 @@ class Call(NamedTuple):
 
 
 class Backlog:
-    """`make` makes a call, `judge` says what an error means, and `drop` is told of a refusal."""
+    """`make` makes a call, `judge` says what an error means, and `drop` is told of a refusal.
+
+    `put_off` is told of an item's error that may pass.
+    """
 
     def __init__(
         self,
         make: Callable[[Call], None],
         judge: Callable[[BaseException], Failure],
         drop: Callable[[Call, BaseException], None],
+        put_off: Callable[[BaseException], None],
     ) -> None:
         self.calls: deque[Call] = deque()
         self._held: list[Call] = []  # of refused keys: in an outage they would fail as usual
+        self._items: list[Call] = []  # those behind one that has failed
+        self._item_error: BaseException | None = None
+        self._gives_up_items = False  # until one works
         self._make = make
         self._judge = judge
         self._drop = drop
+        self._put_off = put_off
         self._refusals: Counter[str] = Counter()  # of each key, since it last had a point taken
         self._refused_keys: dict[str, type] = {}  # those with too many, and their errors
 
@@ -64,21 +78,28 @@ class Backlog:
     def send(self, failures: int, *, ending: bool) -> None:
         """Raise what may pass, and keep the calls that are left. `failures` counts such raises."""
         held_too = ending or bool(self.calls)
+        self.calls.extend(self._items)
+        self._items, self._item_error = [], None
         while self.calls or (held_too and self._held):
             if not self.calls:
                 self.calls, self._held = deque(self._held), []
-            if error := self._try(self.calls[0]):
+            if self.calls[0].is_item():
+                self._send_item(self.calls[0], failures, ending)
+                self.calls.popleft()
+            elif error := self._try(self.calls[0]):
                 self._after(error, failures)
             else:
                 self.calls.popleft()
+        if ending and self._item_error:
+            raise self._item_error
 
     def waiting(self) -> list[Call]:
-        return [*self.calls, *self._held]
+        return [*self.calls, *self._held, *self._items]
 
     def clear(self) -> int:
         """Give up all points, and count them."""
         points = sum(call.points() for call in self.waiting())
-        self._held = []
+        self._held, self._items = [], []
         self.calls = deque([call for call in self.calls if call.kind == CONFIG][-1:])
         return points
 
@@ -91,6 +112,24 @@ class Backlog:
             del self._refusals[key]
             self._refused_keys.pop(key, None)
         return None
+
+    def _send_item(self, call: Call, failures: int, ending: bool) -> None:
+        """Send it, leave it out, or keep it for the next time."""
+        if self._item_error or not (error := self._try(call)):
+            self._items += [call] if self._item_error else []
+            self._gives_up_items &= bool(self._item_error)
+            return
+        failure = self._judge(error)
+        if not isinstance(error, Exception) and failure is Failure.PASSING:
+            raise error  # Ctrl-C
+        self._gives_up_items |= ending and failures >= limits.TRACKER_TRIES
+        if failure is Failure.UNKNOWN:
+            call = call._replace(tries=call.tries + 1)
+        if failure is Failure.REFUSED or self._gives_up_items or call.tries >= limits.TRACKER_TRIES:
+            self._drop(call, error)
+        else:
+            self._items, self._item_error = [call], error
+            self._put_off(error)
 
     def _after(self, error: BaseException, failures: int) -> None:
         call, failure = self.calls[0], self._judge(error)

@@ -58,10 +58,10 @@ class Feed:
         self._thread = threading.Thread(target=self._run, name="multistep-tracker", daemon=True)
         self._thread.start()
 
-    def put(self, run: QueuedRun, what: Any, size: int) -> bool:
-        """Tell whether there was room."""
+    def put(self, run: QueuedRun, what: Any, size: int, share: float = 1) -> bool:
+        """Tell whether there was room, within that share of all."""
         with self._lock:
-            if size and self.size + size > limits.TRACKER_BYTES:
+            if size and self.size + size > limits.TRACKER_BYTES * share:
                 self.warn("full", "cannot keep up. Newer points are left out until it has room.")
                 return False
             self.size += size

@@ -33,9 +33,11 @@ class TrackedRun(QueuedRun):
     def write(self, updates: list[Update]) -> None:
         # No tracker can take a point back, so redraws are left out.
         new = [u._replace(redraws={}) for u in updates if u.new and u.kind not in {NOTE, *ATTACHED}]
-        size = sum(bytes_in(u.kind, u.new) + limits.OVERHEAD * len(u.new) for u in new)
-        if new and not self._feed.put(self, new, size):
-            self._feed.lose(self, _count(new))
+        for are_scalars in (True, False):  # items leave half of the room to scalars
+            if lot := [update for update in new if (update.kind == SCALAR) == are_scalars]:
+                size = sum(bytes_in(u.kind, u.new) + limits.OVERHEAD * len(u.new) for u in lot)
+                if not self._feed.put(self, lot, size, 1 if are_scalars else 0.5):
+                    self._feed.lose(self, _count(lot))
 
     def configure(self, config: list[Setting]) -> None:
         self._feed.put(self, _Config(config), 0)

@@ -36,7 +36,7 @@ class Upload:
         refused: Callable[[int, str, BaseException], None],
     ) -> None:
         self.names = Names(tracker.rename, warn)
-        self.backlog = Backlog(self._make, tracker._judge, self._drop)
+        self.backlog = Backlog(self._make, tracker._judge, self._drop, self._put_off)
         self.handle: Any = _CLOSED
         self._tracker, self._info, self._sent = tracker, info, sent
         self._warn, self._made, self._refused = warn, made, refused
@@ -123,6 +123,12 @@ class Upload:
         except NotImplementedError:
             self._warn(kind, f"takes no {kind}, such as {call.key!r}. The event files have those.")
         return {call.key: position(at, step)}
+
+    def _put_off(self, error: BaseException) -> None:
+        cause = self._tracker._describe(error)
+        self._warn(
+            "items", f"has failed to take a text or an image, which is kept for now. {cause}"
+        )
 
     def _drop(self, call: Call, error: BaseException) -> None:
         what = "the config" if call.kind == CONFIG else f"points of {call.keys()[0]!r}"
