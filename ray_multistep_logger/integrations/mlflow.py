@@ -135,6 +135,13 @@ class MLflowTracker(Tracker):
         self._experiment_name = experiment_name
         self._tracking_uri = _checked(os.fspath(tracking_uri or mlflow.get_tracking_uri()))
         self._host = socket.gethostname()
+        name = experiment_name or self._variable("MLFLOW_EXPERIMENT_NAME")
+        is_named = name.startswith("/") if name else self._variable("MLFLOW_EXPERIMENT_ID")
+        if self._tracking_uri.startswith("databricks") and not is_named:
+            raise ValueError(
+                "Databricks names an experiment by its path in the workspace. Pass one, such as "
+                'experiment_name="/Users/you@example.com/sweep"'
+            )
 
     def open(self, run: Any) -> _Run:
         import mlflow

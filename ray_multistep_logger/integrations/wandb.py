@@ -5,8 +5,8 @@ import json
 import os
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -137,7 +137,8 @@ class WandbTracker(Tracker):
             ours["base_url"] = url
         init["settings"] = _SETTINGS | ours | given
         try:
-            made = wandb.init(**init, id=run.id, resume="allow", reinit="create_new")
+            with _as_if_alone(wandb.setup().settings):
+                made = wandb.init(**init, id=run.id, resume="allow", reinit="create_new")
         except Exception:
             with suppress(Exception):  # or the id stays "in use" for the rest of the process
                 wandb.setup().assert_service().inform_finish(run_id=run.id)
@@ -260,6 +261,17 @@ class WandbTracker(Tracker):
 
     def _unconfirmed(self, run: _Run) -> int:
         return sum(points for _, points in list(run.unconfirmed))
+
+
+@contextmanager
+def _as_if_alone(settings: Any) -> Iterator[None]:
+    """Under a sweep agent or Launch, `wandb.init` would give every trial the one run of that."""
+    before = settings.sweep_id, settings.launch
+    settings.sweep_id, settings.launch = None, False
+    try:
+        yield
+    finally:
+        settings.sweep_id, settings.launch = before
 
 
 def _to_rows(points: list[tuple[str, float, int, float]]) -> list[int]:

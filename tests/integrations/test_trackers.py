@@ -16,7 +16,7 @@ from ray import tune
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from command import multistep
-from helpers import checkpoint_at, first_time, line, step_in, wait_for
+from helpers import checkpoint_at, first_time, line, our_warnings, run_script, step_in, wait_for
 from ray_multistep_logger import (
     MultiStepLoggerCallback,
     MultiStepTrainCallback,
@@ -351,3 +351,26 @@ def test_a_broken_artifact_store_costs_only_the_text(tmp_path, database, warned,
     _, [run] = mlflow_runs(database, store)
     assert (run.curves, run.info.status) == ({"loss": line(range(30))}, "FINISHED")
     assert "1 points were dropped" in warned()[-1]
+
+
+@pytest.mark.parametrize("variable", ["WANDB_SWEEP_ID", "WANDB_LAUNCH"])
+def test_under_a_sweep_agent_or_launch_each_run_is_its_own(tmp_path, variable):
+    source = """
+        from ray_multistep_logger import log, log_to
+        from ray_multistep_logger.integrations.wandb import WandbTracker
+
+        tracker = WandbTracker(dir=".")
+        with log_to("a", trackers=tracker), log_to("b", trackers=tracker):
+            log("loss", 1)
+    """
+    environment = os.environ | {variable: "true", "WANDB_RUN_ID": "agents"}
+    assert our_warnings(run_script(tmp_path, source, env=environment)) == []
+    names = {file.name for file in tmp_path.rglob("*.wandb")}
+    assert len(names - {"run-agents.wandb"}) == 2
+
+
+def test_databricks_needs_an_experiments_path():
+    for name in (None, "sweep"):
+        with pytest.raises(ValueError, match='experiment_name="/Users/'):
+            MLflowTracker("databricks", name)
+    assert MLflowTracker("databricks://profile", "/Shared/sweep")
