@@ -16,9 +16,9 @@ from .._base.trouble import Trouble
 from .._files.logs import Spill
 from .._files.reader import StoredItem
 from .._runs.trackers.backlog import Call
-from .._runs.trackers.sent import ANY_ITEM, Position, Sent, position
+from .._runs.trackers.sent import ANY_ITEM, NOTHING, Position, Sent, is_new, merged, position
 from .._runs.trackers.tracker import Tracker, check_trackers
-from .._runs.trackers.upload import RESTART, Upload
+from .._runs.trackers.upload import RESTART, THINNED, Upload
 from .curves import Curve, Span
 from .identity import run_info
 from .keys import choose_keys, to_patterns
@@ -26,7 +26,6 @@ from .run import StoredRun
 from .runs import StoredRuns, read_runs
 
 _AS_ENDED = {"unknown": "finished", "running": "interrupted", "paused": "interrupted"}
-_NOTHING: Position = (-1, 0)
 Due = tuple[float, str, bytes | StoredItem]
 """The minute in which something was logged, its key's name in the tracker, and what it is."""
 
@@ -62,7 +61,8 @@ def export_runs(
     try:
         for run in track(stored.owners()):
             for tracker in trackers:
-                count += _Export(stored, run, tracker, trouble).send(keys)
+                with tracker._dated(*run.span()):
+                    count += _Export(stored, run, tracker, trouble).send(keys)
     finally:
         trouble.report()
     return count
@@ -75,8 +75,10 @@ class _Export:
         self, stored: StoredRuns, run: StoredRun, tracker: Tracker, trouble: Trouble
     ) -> None:
         self._stored, self._run, self._tracker, self._trouble = stored, run, tracker, trouble
-        self._info = run_info(run)
         folder = run.location.parent() if run.location.is_file() else run.location
+        self._info = run_info(
+            run, lambda one: bool(Sent(folder, tracker._destination(), one).load())
+        )
         self._sent = Sent(folder, tracker._destination(), self._info.id)
         self._upload = Upload(
             tracker, self._info, self._sent, self._warn, self._made, self._refused
@@ -88,6 +90,13 @@ class _Export:
         upload.open()
         try:
             self._held = self._tracker._holds(upload.handle, self._sent.load())
+            if THINNED in self._held and self._tracker.points_per_minute is None:
+                self._warn(
+                    "has it thinned",
+                    f"already has {self._info.name!r} thinned, and we cannot tell which of those "
+                    "points it lacks, so only later ones are sent. For every point, export to "
+                    "another experiment or project.",
+                )
             upload.configure(self._run.settings())
             in_order = heapq.merge(*self._sources(keys), key=itemgetter(0))
             for _, due in itertools.groupby(in_order, itemgetter(0)):
@@ -107,14 +116,18 @@ class _Export:
             for key in sorted(keys.intersection(member.folder.logs)):
                 name = self._upload.names.of_key(sub_run, key)
                 curve = Curve([Span(member.folder.logs[key])], limits.EXPORT_ROWS).update()
-                yield _new_points(name, curve, held.get(name, _NOTHING))
+                yield _new_points(name, curve, held.get(name, NOTHING))
             for key in sorted(keys.intersection(member.folder.items)):
                 name = self._upload.names.of_key(sub_run, key)
-                after = held.get(name) or held.get(ANY_ITEM, _NOTHING)
+                after = held.get(name) or held.get(ANY_ITEM, NOTHING)
                 items = member.folder.items[key]
-                yield [(i.time // 60, name, i) for i in items if position(i.time, i.step) > after]
+                yield [
+                    (i.time // 60, name, i)
+                    for i in items
+                    if is_new(*position(i.time, i.step), after)
+                ]
         restarts = sorted((note["time"], note["restart"]) for note in self._run.notes("restart"))
-        new = [one for one in restarts if position(*one) > held.get(RESTART, _NOTHING)]
+        new = [one for one in restarts if position(*one)[0] > held.get(RESTART, NOTHING)[0]]
         yield [(at // 60, RESTART, pack_point(at, step, 1)) for at, step in new]
 
     def _send_minute(self, due: Iterable[Due]) -> None:
@@ -136,7 +149,7 @@ class _Export:
         return self._upload.send(limits.TRACKER_TRIES, ending=True)
 
     def _made(self, call: Call) -> None:
-        self._tracker._note_sent(self._upload.handle, self._held | self._sent.latest)
+        self._tracker._note_sent(self._upload.handle, merged(self._held, self._sent.latest))
         self._count += call.points()
         self._record()
 
@@ -170,7 +183,7 @@ def _new_points(name: str, curve: Curve, after: Position) -> Iterator[Due]:
     for rows in curve.chunks(limits.EXPORT_ROWS):
         times = np.nan_to_num(rows["time"], posinf=0).clip(0, 2**52)
         at = (times * 1000).astype(np.int64)
-        new = (at > after[0]) | ((at == after[0]) & (rows["step"] > after[1]))
+        new = is_new(at, rows["step"], after)
         points = np.empty(new.sum(), POINTS)
         with np.errstate(over="ignore"):
             points["value"] = rows["value"][new]

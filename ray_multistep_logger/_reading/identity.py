@@ -2,13 +2,16 @@
 
 import hashlib
 import posixpath
+from collections.abc import Callable
 
+from .._files.folder import SUFFIX
 from .._runs.mark_files import stored_run_id
 from .._runs.trackers.tracker import RunInfo, id_of_trial
 from .run import StoredRun
 
 
-def run_info(run: StoredRun) -> RunInfo:
+def run_info(run: StoredRun, was_sent: Callable[[str], bool]) -> RunInfo:
+    """`was_sent` tells whether the run's folder has a record of an export under some id."""
     noted = [RunInfo(**note["run"]) for note in run.notes("status")]
     if tracked := [info for info in noted if info.id]:
         return next((info for info in tracked if info.trial_id), tracked[-1])
@@ -28,7 +31,16 @@ def run_info(run: StoredRun) -> RunInfo:
     if trial_id:
         return RunInfo(id_of_trial(experiment, trial_id), name, experiment, trial_id)
     # An event file's name has the time and more, so a folder that was moved keeps its id.
-    first_file = next(name for member in run.members.values() for name in member.folder.files)
-    made = hashlib.sha256(repr((first_file, home.name())).encode()).hexdigest()[:24]
+    member = next(member for member in run.members.values() if member.folder.files)
+    made = _digest(first_file := next(iter(member.folder.files)), home.name())
+    if not (first_file.endswith(SUFFIX) or was_sent(made)):
+        # Other writers name a file by the second, but its first event has the microsecond.
+        file = member.location if member.location.is_file() else member.location.child(first_file)
+        with file.open() as opened:
+            made = _digest(made, bytes(opened.read(32)))
     shown = name if experiment or not posixpath.dirname(run.name) else run.name
     return RunInfo(stored_run_id(home) or made, shown, experiment, None)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from posixpath import dirname
@@ -97,6 +98,13 @@ class StoredRun:
             yield from (
                 (k, last) for k, last in member.folder.item_lasts.items() if k not in _NO_CURVES
             )
+
+    def span(self) -> tuple[float, float]:
+        """Give the wall times at which an owner began and ended, as far as its files show."""
+        times = [last.time for _, last in self.lasts()] + [n["time"] for n in self.notes("status")]
+        times += [member.folder.began for member in self.members.values()]
+        known = [at for at in times if 0 < at < 2**52] or [time.time()]
+        return min(known), max(known)
 
     def raw_config(self) -> tuple[dict[str, Any], "StoredRun"]:
         """Give the config of the nearest folder from here up that has one, and that folder."""

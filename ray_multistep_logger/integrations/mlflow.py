@@ -7,8 +7,9 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from .._base.credentials import without_credentials
 from .._base.extras import needs_extra
 from .._base.trouble import warn_once
 from .._runs.trackers.names import with_suffix
-from .._runs.trackers.sent import ANY_ITEM, Position
+from .._runs.trackers.sent import ANY_ITEM, ANY_STEP, Position, furthest, position
 from .._runs.trackers.tracker import Failure, Tracker
 
 __all__ = ["MLflowTracker"]
@@ -111,6 +112,7 @@ class MLflowTracker(Tracker):
 
     _variables = ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")
     _host = ""  # on which it was made
+    _dates: tuple[int | None, ...] = (None, None)  # of the run that is being exported
 
     def __init__(
         self,
@@ -154,7 +156,7 @@ class MLflowTracker(Tracker):
             ours = {"multistep_id": run.id}
             if run.trial_id:
                 ours |= {"trial_id": run.trial_id, "trial_name": run.name}
-            found = client.create_run(experiment, tags=self._tags | ours, run_name=run.name)
+            found = client.create_run(experiment, self._dates[0], self._tags | ours, run.name)
         taken = found.data.metrics, found.data.params
         names = [_Paths(some) if _is_path(client.tracking_uri) else str for some in taken]
         return _Run(
@@ -201,7 +203,7 @@ class MLflowTracker(Tracker):
         run.uploads.wait_for((key, step), upload)
 
     def close(self, run: _Run, status: str) -> None:
-        run.client.set_terminated(run.id, _STATUSES[status])
+        run.client.set_terminated(run.id, _STATUSES[status], self._dates[1])
 
     def rename(self, key: str) -> str:
         """It must be a plain relative path too."""
@@ -235,6 +237,14 @@ class MLflowTracker(Tracker):
             return Failure.RUN_REFUSED  # the run or its experiment may have been deleted
         return Failure.REFUSED if code == "INVALID_PARAMETER_VALUE" else super()._judge(error)
 
+    @contextmanager
+    def _dated(self, began: float, ended: float) -> Iterator[None]:
+        self._dates = position(began, 0)[0], position(ended, 0)[0]
+        try:
+            yield
+        finally:
+            del self._dates
+
     def _destination(self) -> str:
         return "mlflow"  # `_holds` asks the server whether the run is new there
 
@@ -244,9 +254,9 @@ class MLflowTracker(Tracker):
             return {}
         history = partial(run.client.get_metric_history, run.id)
         stored = run.client.get_run(run.id).data.metrics
-        held = {name: max((m.timestamp, m.step) for m in history(name)) for name in stored}
+        held = {name: furthest((m.timestamp, m.step) for m in history(name)) for name in stored}
         held |= {name: held[path] for name in recorded if (path := run.metric_name(name)) in held}
-        return (recorded or {ANY_ITEM: max(held.values(), default=(-1, 0))}) | held
+        return (recorded or {ANY_ITEM: (furthest(held.values())[0], ANY_STEP)}) | held
 
     def _experiment_id(self, client: Any, rays_name: str | None) -> str:
         name = self._experiment_name or self._variable("MLFLOW_EXPERIMENT_NAME")

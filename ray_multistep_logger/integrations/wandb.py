@@ -16,7 +16,7 @@ from .._base import limits
 from .._base.extras import needs_extra
 from .._base.hparams import Setting
 from .._base.trouble import warn_once
-from .._runs.trackers.sent import Position, position
+from .._runs.trackers.sent import ANY_STEP, Position, furthest, merged, position
 from .._runs.trackers.tracker import Failure, Tracker
 
 __all__ = ["WandbTracker"]
@@ -229,9 +229,9 @@ class WandbTracker(Tracker):
             return recorded if run.run.offline else {}
         summary = dict(run.run.summary)
         noted = json.loads(summary.get(_SENT, "{}"))
-        held = recorded | {k: max(tuple(at), recorded.get(k, (0, 0))) for k, at in noted.items()}
-        last_row = position(summary.get("_timestamp", 0), 2**63 - 1)
-        if last_row[0] <= max(held.values(), default=(0, 0))[0]:
+        held = merged(recorded, noted)
+        last_row = position(summary.get("_timestamp", 0), ANY_STEP)
+        if last_row[0] <= max(0, furthest(held.values())[0]):
             return held
         return held | dict.fromkeys(summary, last_row)
 

@@ -374,3 +374,12 @@ def test_databricks_needs_an_experiments_path():
         with pytest.raises(ValueError, match='experiment_name="/Users/'):
             MLflowTracker("databricks", name)
     assert MLflowTracker("databricks://profile", "/Shared/sweep")
+
+
+def test_an_exported_run_has_its_own_start_and_end(tmp_path, database):
+    with SummaryWriter(tmp_path) as writer:
+        for step in range(2):
+            writer.add_scalar("a", 1, step, walltime=1e9 + step)
+    export(tmp_path, MLflowTracker(database, "dated"))
+    _, [run] = mlflow_runs(database, "dated")
+    assert (run.info.start_time, run.info.end_time) == (10**12, 10**12 + 1000)

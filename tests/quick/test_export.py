@@ -146,3 +146,36 @@ def test_runs_of_other_writers(tmp_path):
     )
     assert runs["tensorflow"]["points"] == {"loss": line(range(3), lambda step: step / 2)}
     assert runs["tensorflow"]["items"]
+
+
+def write(file, points):
+    data = b"".join(POINT.pack(at, step, step) for at, step in points)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(records.version_record(2) + scalars.encode_few([("a", data)]))
+
+
+def test_runs_whose_files_and_folders_have_one_name_stay_apart_and_can_be_moved(tmp_path):
+    for seed in range(3):
+        write(tmp_path / f"old/seed{seed}/summaries/events.out.tfevents.1.host", [(1e9, seed)])
+    shutil.copytree(tmp_path / "old", tmp_path / "new")
+    export(tmp_path / "old", tracker := Memory())
+    assert [run["points"]["a"] for run in tracker.runs.values()] == [line([n]) for n in range(3)]
+    export(tmp_path / "new", tracker)
+    assert len(tracker.runs) == 3
+
+
+def test_new_steps_are_sent_though_their_clock_is_behind(tmp_path):
+    tracker = Memory()
+    for step, at in enumerate([2e9, 1e9, 1.5e9]):
+        write(tmp_path / f"events.out.tfevents.{step}", [(at, step)])
+        export(tmp_path, tracker)
+    export(tmp_path, tracker)
+    assert tracker.run["points"] == {"a": line(range(3))}
+
+
+def test_a_run_that_the_tracker_has_thinned_is_explained(tmp_path, warned):
+    with log_to(tmp_path, trackers=(tracker := Memory(points_per_minute=10))):
+        log_series("a", range(1000))
+    tracker.points_per_minute = None
+    export(tmp_path, tracker)
+    assert "export to another experiment or project" in warned()[-1]

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from ..._files.location import Location
 
@@ -12,11 +14,31 @@ ANY_ITEM = ""
 """In place of a name, it stands for all texts, images and histograms."""
 
 Position = tuple[int, int]
-"""A point's wall time in milliseconds, which is what MLflow keeps, and its step."""
+"""The latest wall time, in the milliseconds that MLflow keeps, and the highest step of some points.
+
+A point that is beyond either is not among them. After a restart its step is lower, and if its
+machine's clock is behind, its time is.
+"""
+NOTHING: Position = (-1, -(2**63))
+ANY_STEP = 2**63 - 1
 
 
 def position(wall_time: float, step: int) -> Position:
     return max(0, int(wall_time * 1000)), step
+
+
+def furthest(positions: Iterable[Sequence[int]]) -> Position:
+    times, steps = zip(NOTHING, *positions, strict=True)
+    return max(times), max(steps)
+
+
+def merged(*records: Mapping[str, Sequence[int]]) -> dict[str, Position]:
+    names = {name for record in records for name in record}
+    return {name: furthest(one[name] for one in records if name in one) for name in names}
+
+
+def is_new(at: Any, step: Any, held: Position) -> Any:
+    return (at > held[0]) | (step > held[1])
 
 
 class Sent:
@@ -30,7 +52,7 @@ class Sent:
         self._name, self._count = f"{self._prefix}.{uuid.uuid4().hex[:12]}", 0
 
     def add(self, latest: dict[str, Position]) -> None:
-        self.latest |= {name: max(at, self.latest.get(name, at)) for name, at in latest.items()}
+        self.latest |= {n: furthest([at, self.latest.get(n, at)]) for n, at in latest.items()}
         self.has_changed = True
 
     def store(self) -> None:
@@ -40,15 +62,9 @@ class Sent:
 
     def load(self) -> dict[str, Position]:
         """Give what all earlier processes have recorded."""
-        found: dict[str, Position] = {}
+        records = []
         for name in self.folder.names():
-            with suppress(ValueError):
-                stored = (
-                    json.loads(self.folder.child(name).read())
-                    if name.startswith(self._prefix)
-                    else {}
-                )
-                found |= {
-                    key: max(tuple(at), found.get(key, (-1, 0))) for key, at in stored.items()
-                }
-        return found
+            if name.startswith(self._prefix):
+                with suppress(ValueError):
+                    records.append(json.loads(self.folder.child(name).read()))
+        return merged(*records)

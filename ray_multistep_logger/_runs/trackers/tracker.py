@@ -4,6 +4,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from traceback import format_exception_only
 from typing import Any, NamedTuple
@@ -165,6 +166,10 @@ class Tracker:
 
     def _note_sent(self, run: Any, latest: dict[str, Position]) -> None:
         """An export says how far each key has come, for a tracker that cannot be asked that."""
+
+    def _dated(self, began: float, ended: float) -> AbstractContextManager[None]:
+        """Take the times of the stored run that is exported inside the block."""
+        return nullcontext()
 
     def _date_item(self, run: Any, wall_time: float) -> None:
         """Take the time of the item that `log_item` is given next."""

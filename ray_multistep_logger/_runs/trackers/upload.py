@@ -1,6 +1,7 @@
 """One run's way into one tracker, whether its points are live or stored."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -109,8 +110,9 @@ class Upload:
     def _log_scalars(self, call: Call) -> dict[str, Position]:
         points = [(key, value, step, at) for at, step, value, key in call.data.tolist()]
         self._tracker.log_scalars(self.handle, points)
-        latest = {key: (at, step) for at, step, key in sorted((p[3], p[2], p[0]) for p in points)}
-        return {key: position(*last) for key, last in latest.items()}
+        times = {key: at for key, _, _, at in sorted(points, key=itemgetter(3))}
+        steps = {key: step for key, _, step, _ in sorted(points, key=itemgetter(2))}
+        return {key: position(at, steps[key]) for key, at in times.items()}
 
     def _log_item(self, call: Call) -> dict[str, Position]:
         kind, (step, at, data) = call.kind, call.data
