@@ -198,7 +198,7 @@ STORES = {
 
 
 def bytes_written(kind, syncs, updates, points):
-    """Give the MiB that were written, and those of the files. A sync comes every 10 seconds."""
+    """Give the MiB written, those of the files, and their number. A sync comes every 10 s."""
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(event_folder, "time") as clock:
         driver = Driver((store := Unreliable(kind)).at(folder))
         journal, array = Run(driver, RUN).journal, np.zeros(points, POINTS)
@@ -211,7 +211,8 @@ def bytes_written(kind, syncs, updates, points):
                 driver.sync()
         driver.close()
         sizes = store.written, sum(file.stat().st_size for file in Path(folder).iterdir())
-    return [size / 2**20 for size in sizes]
+        files = len(list(Path(folder).iterdir()))
+    return *(size / 2**20 for size in sizes), files
 
 
 def storage_rows():
@@ -239,7 +240,11 @@ def storage_rows():
     ]:
         for name, kind in STORES.items():
             work = f"Bytes written to {name}: {shape}"
-            yield Row(work, "its files", *bytes_written(kind, *sizes), "MiB", None, 1.1)
+            most = 1.1 if kind.startswith("appends") else 50
+            *written, files = bytes_written(kind, *sizes)
+            yield Row(work, "its files", *written, "MiB", None, most)
+            if "day" in shape:
+                yield Row(f"Files on {name}: {shape}", "the limit", files, 300, "", None, 1)
 
 
 def scaling_rows():

@@ -160,6 +160,9 @@ REMOTE_THREADS = 32
 REWRITE_BYTES = 1 << 20
 """An object or a draft up to this size is put again with more in it. Then a new one is begun."""
 
+REWRITES = 64
+"""Nor is an object put more often. With a sync every 10 s, a day then has 135 files."""
+
 DRAFT_GROWTH = 2.0
 """How much longer each event file stays a draft than the one before. A day then has 300 files."""
 

@@ -36,6 +36,7 @@ class Folder:
         self._file: Location | None = None  # the one that the next records belong in
         self._opening = b""  # its first record
         self._size = 0  # of that file, after the last write that succeeded
+        self._puts = 0  # how often that file has been put whole
         self._left: list[Records] | None = None  # of the write under way
         self._files = 0  # that we have finished
         self._finish_at = 0.0  # until then, the file is a draft
@@ -88,11 +89,11 @@ class Folder:
 
     def _rewrite(self, parts: list[Records], is_retry: bool) -> None:
         """Put the last file again, longer. A retry keeps its name, so that nothing is doubled."""
-        if self._size > limits.REWRITE_BYTES and not is_retry:
+        if not is_retry and (self._size > limits.REWRITE_BYTES or self._puts >= limits.REWRITES):
             self._file = None
         file, data = self._extended(self._file, parts)
         file.put(data)
-        self._size = len(data)
+        self._size, self._puts = len(data), self._puts + 1
 
     def _draft(self, parts: list[Records], is_retry: bool, *, finish: bool) -> float | None:
         if not self._finish_at:  # the first file was written whole
@@ -126,6 +127,7 @@ class Folder:
         self._stamp = max(int(time.time()), self._stamp + 1)
         name = f"{drafts.PREFIX}{self._stamp:010d}.{uuid.uuid4().hex[:12]}{SUFFIX}"
         self._file, self._opening, self._size = self._location.child(name), version_record(2), 0
+        self._puts = 0
         return self._file
 
     def _end_file(self) -> None:

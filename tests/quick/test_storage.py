@@ -204,3 +204,14 @@ def test_a_writer_in_a_short_lived_child(tmp_path, child):
     assert run_script(tmp_path, source, child) == ""
     stored = read_scalars(tmp_path, include_superseded=True).groupby("key")["step"].apply(list)
     assert dict(stored) == {"parent": [0], "child": list(range(200))}
+
+
+def test_an_object_is_not_uploaded_again_without_end(tmp_path):
+    driver = Driver((store := Unreliable("objects")).at(tmp_path))
+    for first in range(0, 3000, 10):
+        write(driver, range(first, first + 10))
+        driver.sync()
+    driver.close()
+    files = list(tmp_path.iterdir())
+    assert (len(files), curves(tmp_path)) == (5, {"a": line(range(3000))})
+    assert store.written < 50 * sum(file.stat().st_size for file in files)
