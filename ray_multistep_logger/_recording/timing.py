@@ -2,7 +2,10 @@
 
 import functools
 import inspect
+import sys
+import types
 from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
 from threading import get_ident
 from time import perf_counter, time
 from typing import Any, Generic, TypeVar, overload
@@ -92,7 +95,7 @@ def timed(key: str, iterable: Any = None) -> Any:
     Use it as `with timed(key):`, as the decorator `@timed(key)`, or as `for batch in timed(key,
     loader):`. A time is logged even if the code raises. Its step is that of `set_step`, or else the
     key's last step plus one. If the body of a loop calls `set_step`, the wait for its item gets
-    that step. The iterable keeps its `len`.
+    that step. The iterable keeps its `len` and its attributes.
 
     CUDA work is asynchronous. To time it, call `torch.cuda.synchronize()` at the end of the block.
     """
@@ -108,43 +111,101 @@ def timed(key: str, iterable: Any = None) -> Any:
         )
         raise TypeError(f"key {key!r}: timed takes what a plain `for` can loop over, got {got}")
     if isinstance(iterable, Iterator):
-        return (_SizedIterator if isinstance(iterable, Sized) else _items)(key, iterable)
+        return _time_iterator(key, iterable)
+    data = sys.modules.get("torch.utils.data")
+    if data and isinstance(iterable, (data.DataLoader, data.IterableDataset, data.Sampler)):
+        return _of_the_same_class(key, iterable)
     return (_TimedSized if isinstance(iterable, Sized) else _Timed)(key, iterable)
 
 
 class _Timed(Generic[T]):
-    """It can be looped over as often as its iterable can."""
+    """It can be looped over as often as its iterable can, and has that one's attributes."""
 
     def __init__(self, key: str, iterable: Any) -> None:
-        self._key, self._iterable = key, iterable
+        vars(self).update(_key=key, _iterable=iterable)
 
     def __iter__(self) -> Iterator[T]:
-        return _items(self._key, self._iterable)
+        return _begin(self._key, partial(iter, self._iterable))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_iterable" not in vars(self):  # as while it is unpickled
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._iterable, name, value)
 
 
 class _TimedSized(_Timed[T]):
     def __len__(self) -> int:
         return len(self._iterable)
 
+    def __getitem__(self, index: Any) -> Any:
+        return self._iterable[index]
 
-class _SizedIterator(_TimedSized[T]):
-    """Such as that of torch's `DataLoader`."""
 
-    def __init__(self, key: str, iterable: Any) -> None:
+class _TimedIterator(_Timed[T]):
+    """It goes on after an error or its end, if its iterator does."""
+
+    def __init__(self, key: str, iterable: Any, waited: float = 0) -> None:
         super().__init__(key, iterable)
-        self._items: Iterator[T] = _items(key, iterable)
+        vars(self)["_items"] = _items(key, iterable, waited)
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     def __next__(self) -> T:
-        return next(self._items)
+        try:
+            return next(self._items)  # type: ignore[no-any-return]
+        except BaseException:
+            vars(self)["_items"] = _items(self._key, self._iterable)
+            raise
+
+    def close(self) -> None:
+        self._items.close()
+        getattr(self._iterable, "close", lambda: None)()
 
 
-def _items(key: str, iterable: Iterable[T]) -> Iterator[T]:
+class _SizedIterator(_TimedIterator[T], _TimedSized[T]):
+    """Such as that of torch's `DataLoader`."""
+
+
+def _time_iterator(key: str, iterator: Any, waited: float = 0) -> Iterator[Any]:
+    kind = _SizedIterator if isinstance(iterator, Sized) else _TimedIterator
+    return kind(key, iterator, waited)
+
+
+def _begin(key: str, make_iterator: Callable[[], Any]) -> Iterator[Any]:
+    """The time that a loader takes to start its workers is part of the wait for the first item."""
+    start = perf_counter()
+    iterator = make_iterator()
+    return _time_iterator(key, iterator, perf_counter() - start)
+
+
+def _of_the_same_class(key: str, iterable: Any) -> Any:
+    """Frameworks shard a loader only if it is a `DataLoader`, and make it again from its class."""
+    kind = getattr(type(iterable), "_untimed_class", type(iterable))
+    members = {
+        "_untimed_class": kind,
+        "__iter__": lambda self: _begin(key, partial(kind.__iter__, self)),
+        "__reduce_ex__": lambda self, protocol: (timed, (key, _as(kind, self))),
+    }
+    return _as(
+        types.new_class(kind.__name__, (kind,), {}, lambda body: body.update(members)), iterable
+    )
+
+
+def _as(kind: type, original: Any) -> Any:
+    """Give an object of that class which shares all its attributes with the original."""
+    made: Any = object.__new__(kind)
+    object.__setattr__(made, "__dict__", vars(original))
+    return made
+
+
+def _items(key: str, iterable: Iterable[T], waited: float = 0) -> Iterator[T]:
     """An item may come before its step is set. Then its wait is logged when the loop comes back."""
     began_in, is_first, is_late = router.scope().recorder, True, False
-    wait, start = None, perf_counter()
+    wait, start = None, perf_counter() - waited
     try:
         for item in iterable:
             wait = perf_counter() - start

@@ -1,7 +1,9 @@
 """The Lightning logger."""
 
 import importlib
+import pickle
 from dataclasses import dataclass, field
+from unittest import mock
 
 import lightning
 import pytest
@@ -10,7 +12,7 @@ from ray import tune
 
 import readers
 from helpers import first_time
-from ray_multistep_logger import log_to, read_scalars, sub_run
+from ray_multistep_logger import log_to, read_scalars, sub_run, timed
 from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
 from readers import curves, steps
 from tuning import run
@@ -168,3 +170,33 @@ def test_an_epochs_loss_that_is_logged_after_its_checkpoint_survives_a_crash(tmp
 
     folder = run(train, tmp_path, max_failures=1)
     assert steps(curves(folder)["loss"]) == [2, 5, 8, 11, 14]
+
+
+def test_a_timed_loader_is_sharded_and_shuffled_as_the_bare_one_is(tmp_path):
+    def batches(wrap):
+        class Records(Model):
+            def training_step(self, batch):
+                seen.append(batch.item())
+                return super().training_step(batch)
+
+        class RankOfTwo(lightning.pytorch.strategies.SingleDeviceStrategy):
+            is_distributed = True
+
+        seen = []
+        loader = wrap(torch.utils.data.DataLoader(torch.arange(12.0)[:, None], shuffle=True))
+        with mock.patch.object(
+            lightning.Trainer, "distributed_sampler_kwargs", {"num_replicas": 2, "rank": 0}
+        ):
+            trainer(tmp_path, 2, strategy=RankOfTwo(), limit_val_batches=0).fit(Records(), loader)
+        sharded = prepare_data_loader(loader, num_processes=3, process_index=1)
+        return seen, len(sharded), len(pickle.loads(pickle.dumps(loader)))
+
+    from accelerate.data_loader import prepare_data_loader
+
+    with log_to(tmp_path / "run"):
+        seen, *lengths = batches(lambda loader: timed("wait", loader))
+    with log_to(tmp_path / "bare"):
+        assert (seen, *lengths) == batches(lambda loader: loader)
+    assert (len(seen), lengths) == (12, [4, 12])
+    assert seen[:6] != seen[6:]
+    assert len(curves(tmp_path / "run")["wait"]) == 12

@@ -211,3 +211,24 @@ def test_after_a_restart_on_train_each_wait_has_its_own_step(clock, network, tmp
 def test_a_mistake_is_refused_before_anything_runs(call, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         call()
+
+
+def test_a_loop_that_skips_bad_samples_gets_all_the_others(logged):
+    items, got = iter(timed("wait", map(int, ["1", "x", "3", "4"]))), []
+    for _ in range(4):
+        with contextlib.suppress(ValueError):
+            got.append(next(items))
+    assert got == [1, 3, 4]
+
+
+def test_an_iterable_keeps_its_attributes(logged):
+    class Loader(list):
+        epoch = 0
+
+    wrapped = timed("wait", loader := Loader("ab"))
+    wrapped.epoch += 1
+    assert (loader.epoch, wrapped[1], list(cloudpickle.loads(cloudpickle.dumps(wrapped)))) == (
+        1,
+        "b",
+        ["a", "b"],
+    )
