@@ -11,6 +11,8 @@ with needs_extra("torch"):
 
 __all__ = ["allow_log_in_compile"]
 
+_keys: set[str] = set()  # that have been compiled
+
 
 @functools.cache
 def allow_log_in_compile() -> None:
@@ -46,7 +48,19 @@ def _log(key: str, value: Any, step: int | None, step_tensor: Any) -> None:
     log(key, value, step if step_tensor is None else step_tensor)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _make_room_for(key: str) -> None:
+    """A key is a constant of the graph, so blocks that share their code each need their own.
+
+    That must not use up torch's limit. Each may be compiled twice, as its step turns out to vary.
+    """
+    if key not in _keys:
+        _keys.add(key)
+        torch._dynamo.config.recompile_limit += 2
+
+
 def _log_in_graph(key: str, value: Any, step: Any = None) -> None:
+    _make_room_for(key)
     if step is None or isinstance(step, int):
         torch.ops.multistep.log(key, _to_tensor(value), step, None)
     else:

@@ -81,3 +81,21 @@ def test_a_torch_that_cannot_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch._library.effects", None)
     with pytest.raises(RuntimeError, match=re.escape(f"torch {torch.__version__} cannot keep")):
         allow_log_in_compile.__wrapped__()
+
+
+def test_twelve_blocks_that_are_compiled_one_by_one_each_log_their_own_key():
+    class Block(torch.nn.Module):
+        def forward(self, x, step):
+            log(self.key, x.sum(), step)
+            return x + 1
+
+    blocks = [Block() for _ in range(12)]
+    for number, block in enumerate(blocks):
+        block.key = f"block {number}"
+        block.compile(fullgraph=True, backend="aot_eager")
+    with testing.capture() as points:
+        for step in range(3):
+            x = torch.zeros(1)
+            for block in blocks:
+                x = block(x, step)
+    assert points == [(f"block {n}", n, step) for step in range(3) for n in range(12)]
