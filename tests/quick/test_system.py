@@ -268,9 +268,10 @@ def nvml(monkeypatch):
         "nvmlDeviceGetHandleByIndex": int,
         "nvmlDeviceGetHandleByUUID": lambda name: int(name[4:]),
         "nvmlDeviceGetUtilizationRates": load,
-        "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(used=gpu << 20),
+        "nvmlDeviceGetMemoryInfo": lambda gpu, version: SimpleNamespace(used=gpu << 20),
+        "nvmlDeviceGetMigMode": lambda gpu: [0, 0],
         "nvmlDeviceGetPowerUsage": lambda gpu: 1000 * gpu,
-        "nvmlDeviceGetTemperature": lambda gpu, sensor: gpu,
+        "nvmlDeviceGetTemperatureV": lambda gpu, sensor: gpu,
     }.items():
         monkeypatch.setattr(pynvml, name, function)
     gpus._count.cache_clear()
@@ -294,6 +295,28 @@ def test_only_its_own_gpus(nvml, monkeypatch, from_ray, visible, own):
     names = ["load_percent", "memory_mb", "power_watts", "temperature_c"]
     expected = {f"gpu_{n}/{name}": gpu for n, gpu in enumerate(own) for name in names}
     assert dict(gpus.read(from_ray)) == expected
+
+
+def test_a_function_that_the_library_lacks_loses_only_its_own_reading(nvml, monkeypatch):
+    for name in ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"):
+        monkeypatch.delattr(pynvml, name)
+    values = []
+    with pytest.raises(AttributeError):
+        values.extend(gpus.read(["0", "1"]))
+    assert len(values) == 6
+
+
+def test_a_container_with_one_mig_slice_has_that_ones_memory(nvml, monkeypatch):
+    def find_slice(gpu, index):
+        if index != 5:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return 77
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMigMode", lambda gpu: [1, 1])
+    monkeypatch.setattr(pynvml, "nvmlDeviceIsMigDeviceHandle", lambda gpu: False)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMaxMigDeviceCount", lambda gpu: 7)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMigDeviceHandleByIndex", find_slice)
+    assert dict(gpus.read(["0"]))["gpu_0/memory_mb"] == 77
 
 
 def test_a_mig_slice_has_no_load_and_a_lost_gpu_costs_only_its_own(nvml, monkeypatch):

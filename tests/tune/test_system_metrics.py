@@ -8,10 +8,12 @@ from ray_multistep_logger import summarize
 NVML = """
 from types import SimpleNamespace
 
-NVML_TEMPERATURE_GPU = 0
-NVMLError = NVMLError_NotSupported = KeyError
+NVML_TEMPERATURE_GPU = nvmlMemory_v2 = 0
+NVMLError = NVMLError_NotSupported = NVMLError_FunctionNotFound = KeyError
+nvmlDeviceGetMigMode = lambda _: (0, 0)
 nvmlInit, nvmlDeviceGetCount, nvmlDeviceGetHandleByIndex = lambda: None, lambda: 8, int
-nvmlDeviceGetUtilizationRates = nvmlDeviceGetMemoryInfo = lambda n: SimpleNamespace(gpu=n, used=0)
+nvmlDeviceGetUtilizationRates = lambda n, *_: SimpleNamespace(gpu=n, used=0)
+nvmlDeviceGetMemoryInfo = nvmlDeviceGetUtilizationRates
 nvmlDeviceGetPowerUsage = nvmlDeviceGetTemperature = lambda *_: 0
 """
 

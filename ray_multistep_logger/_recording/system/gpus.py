@@ -9,11 +9,37 @@ from typing import Any
 
 import pynvml
 
+
+def _memory_mb(gpu: Any) -> float:
+    """Leave out what the driver reserves, as nvidia-smi does.
+
+    A container that has one MIG slice sees the whole GPU, and may read only the slice's memory.
+    """
+    parts = [gpu]
+    with suppress(pynvml.NVMLError):
+        if pynvml.nvmlDeviceGetMigMode(gpu)[0] and not pynvml.nvmlDeviceIsMigDeviceHandle(gpu):
+            parts = list(_slices(gpu)) or parts
+    used = (pynvml.nvmlDeviceGetMemoryInfo(part, pynvml.nvmlMemory_v2).used for part in parts)
+    return float(sum(used) / 2**20)
+
+
+def _slices(gpu: Any) -> Iterator[Any]:
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        with suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+            yield pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
+
+
+def _temperature_c(gpu: Any) -> float:
+    with suppress(AttributeError, pynvml.NVMLError_FunctionNotFound):  # an older driver or library
+        return float(pynvml.nvmlDeviceGetTemperatureV(gpu, pynvml.NVML_TEMPERATURE_GPU))
+    return float(pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU))
+
+
 _READINGS: dict[str, Callable[[Any], float]] = {
     "load_percent": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
-    "memory_mb": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used / 2**20,
+    "memory_mb": _memory_mb,
     "power_watts": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
-    "temperature_c": lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
+    "temperature_c": _temperature_c,
 }
 
 
@@ -25,7 +51,7 @@ def read(given: list[str] | None) -> Iterator[tuple[str, float]]:
             try:
                 with suppress(pynvml.NVMLError_NotSupported):  # a MIG slice has no load
                     yield f"gpu_{number}/{key}", reading(_find(name))
-            except pynvml.NVMLError as error:
+            except Exception as error:  # the library may lack a function, too
                 failure = error
     if failure:
         raise failure
