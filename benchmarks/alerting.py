@@ -9,13 +9,16 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import ray
 from ray import tune
 
-from measure import KEY, Row, medians
+from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import MultiStepLoggerCallback, log
-from ray_multistep_logger.alerts import NotFinite, OutOfRange, Stalled
+from ray_multistep_logger._base.messages import POINTS
+from ray_multistep_logger._runs.alerts.spikes import Norm
+from ray_multistep_logger.alerts import NotFinite, OutOfRange, Spike, Stalled
 from real_trials import Clock, start_ray, with_log
 from wiring import run
 
@@ -57,12 +60,30 @@ def seconds_until(rule, value):
         return alerted.stat().st_mtime - times["logged"], times["ended"] - times["logged"]
 
 
+def microseconds_of_spike(window, batch):
+    """A noisy loss that falls, with a spike in every 10,000 points."""
+    points = np.zeros(400_000, POINTS)
+    points["step"] = steps = np.arange(len(points))
+    noise = np.random.default_rng(0).normal(0, 0.05, len(points))
+    points["value"] = 1 + 1e4 / (1e4 + steps) + noise + 9 * (steps % 10_000 == 9999)
+    norm, batches = Norm(Spike(KEY, window=window)), np.split(points, len(points) // batch)
+    return cpu_microseconds(lambda: [norm.judge(one) for one in batches], len(points))
+
+
+def spike_rows():
+    for batch in (10_000, 100):
+        times = medians(*(partial(microseconds_of_spike, size, batch) for size in (12_800, 128)))
+        work = f"Spike, window of 12,800, {batch:,} points at a time"
+        yield Row(work, "a window of 128", *times, "us", None, 1.5)
+
+
 def alert_rows():
     start_ray()
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     rules = [NotFinite(action="fail"), OutOfRange(KEY, high=9), Stalled(600, action="retry")]
+    rules.append(Spike(KEY))
     times = medians(*(partial(seconds_of_a_trial, given) for given in (rules, [])), rounds=15)
-    yield Row("A trial of 1,000,000 points, with three rules", "with none", *times, "s", None, 1.03)
+    yield Row("A trial of 1,000,000 points, with four rules", "with none", *times, "s", None, 1.05)
     limit = "live_interval and 2 s"
     ended = max(
         seconds_until(NotFinite(after_step=-1, action="fail"), math.nan)[1] for _ in range(3)

@@ -21,6 +21,7 @@ GROUPS = {
     "tasks": ("wiring", "task_rows"),
     "trackers": ("wiring", "tracker_rows"),
     "alerts": ("alerting", "alert_rows"),
+    "spikes": ("alerting", "spike_rows"),
     "timing": ("overheads", "timing_rows"),
     "system": ("overheads", "system_rows"),
     "tab": ("tab", "tab_rows"),
