@@ -35,7 +35,7 @@ CHECKS = {
     "reading 1": "assert (best['run'], list(points['value'])) == ('good', [2, 1])",
     "reading 2": "assert list(loss['value']) == [1, 2]",
     "figures 1": "assert open('loss.pdf', 'rb').read(4) == b'%PDF'",
-    "alerts 1": "assert len(callback._settings().alerts) == 3",
+    "alerts 1": "assert len(callback._settings().alerts) == 4",
     "alerts 2": "assert callable(tell_the_team)",  # `test_examples.py` has it post
 }
 
