@@ -25,7 +25,7 @@ from ._recording.timing import timed
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ._hosts.block import log_to
+    from ._hosts.plain.block import log_to
     from ._hosts.sub_runs import sub_run
     from ._hosts.train.callback import MultiStepTrainCallback
     from ._hosts.tune.callback import MultiStepLoggerCallback
@@ -78,7 +78,7 @@ _LAZY = {
     "adopt_writers": "._writer.adoption",
     "plot_scalars": "._views.charts.figure",
     "sub_run": "._hosts.sub_runs",
-    "log_to": "._hosts.block",
+    "log_to": "._hosts.plain.block",
     "read_scalars": "._reading.scalars",
     "summarize": "._reading.summary",
     "export": "._reading.export",

@@ -13,7 +13,7 @@ MOVED = {
     "_api": "_recording.calls",
     "_backends.tracker": "_runs.trackers.tracker",
     "_charts.figure": "_views.charts.figure",
-    "_local": "_hosts.block",
+    "_local": "_hosts.plain.block",
     "_messages": "_base.messages",
     "_read": "_reading.scalars",
     "_reading.plots": "_views.charts.figure",

@@ -9,22 +9,22 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .._base import limits
-from .._base.messages import Message
-from .._delivery import transport
-from .._delivery.batch import Origin
-from .._delivery.mailbox import Address
-from .._files.location import Location, absolute
-from .._recording import router
-from .._recording.pulse import Pulse
-from .._recording.recorder import Recorder
-from .._recording.system.sampler import start_sampling
-from .._runs.alerts.monitor import OnAlert, Rule
-from .._runs.driver import Driver
-from .._runs.options import Options
-from .._runs.run import Run
-from .._runs.trackers.tracker import RunInfo, Tracker
-from . import sigterm
+from ..._base import limits
+from ..._base.messages import Message
+from ..._delivery import transport
+from ..._delivery.batch import Origin
+from ..._delivery.mailbox import Address
+from ..._files.location import Location, absolute
+from ..._recording import router
+from ..._recording.pulse import Pulse
+from ..._recording.recorder import Recorder
+from ..._recording.system.sampler import start_sampling
+from ..._runs.alerts.monitor import OnAlert, Rule
+from ..._runs.driver import Driver
+from ..._runs.options import Options
+from ..._runs.run import Run
+from ..._runs.trackers.tracker import RunInfo, Tracker
+from .. import sigterm
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`log_to`, the host of a script and of its plain Ray actors and tasks."""
