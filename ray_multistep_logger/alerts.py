@@ -111,22 +111,25 @@ class Stalled:
 
     After each start or restart, the trial has `first` seconds for its first one. By default that is
     `seconds`. Time spent paused, or waiting for resources or for the driver, does not count.
+    With `keys`, only points of those keys count as progress.
     """
 
     seconds: float
     _: KW_ONLY
     first: float | None = None
+    keys: str | Sequence[str] | None = None
     action: _Action = "warn"
 
     def __post_init__(self) -> None:
         _check_action(self.action)
         vars(self)["seconds"] = _to_seconds("seconds", self.seconds)
         _convert(self, _to_seconds, "first")
+        _convert(self, _to_keys, "keys")
 
 
 def _check_point_rule(rule: NotFinite | OutOfRange | Spike) -> None:
     _check_action(rule.action)
-    vars(rule)["keys"] = tuple(map(checks.to_key, checks.to_several(rule.keys, "keys")))
+    vars(rule)["keys"] = _to_keys("keys", rule.keys)
     vars(rule)["points"] = _to_whole("points", rule.points)
     _convert(rule, _to_whole, "after_step")
     if rule.points < 1:
@@ -140,6 +143,10 @@ def _check_action(action: object) -> None:
 
 def _convert(rule: object, convert: Any, *names: str) -> None:
     vars(rule).update({n: convert(n, vars(rule)[n]) for n in names if vars(rule)[n] is not None})
+
+
+def _to_keys(name: str, keys: object) -> tuple[str, ...]:
+    return tuple(map(checks.to_key, checks.to_several(keys, name)))
 
 
 def _to_number(name: str, value: object) -> float:

@@ -133,8 +133,14 @@ class StoreNow(NamedTuple):
     """A Train run inside the trial has a checkpoint, and waits until its points are stored."""
 
 
+Keys = tuple[str, ...]
+"""Those of one `Stalled` rule."""
+
+
 class Progress(NamedTuple):
     """Something has been logged, though it may not have been sent."""
+
+    of_keys: tuple[Keys, ...] = ()  # those of rules, to which some of it belongs
 
 
 class Silence(NamedTuple):
@@ -144,6 +150,7 @@ class Silence(NamedTuple):
     seconds: float
     is_first: bool  # it has logged and reported nothing since its start-up, or is still in that
     stacks: list[Any]
+    of_keys: dict[Keys, float] | None = None  # the seconds without a point of a rule's keys
 
 
 class Whereabouts(NamedTuple):

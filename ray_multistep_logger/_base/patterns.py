@@ -1,10 +1,12 @@
 """Keys with `*` in them, as `aggregate`, Train's `reduce` and `read_scalars` take them."""
 
 import difflib
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
+from . import limits
 from .trouble import some_of
 
 T = TypeVar("T")
@@ -13,6 +15,11 @@ T = TypeVar("T")
 def matches(key: str, pattern: str) -> bool:
     """Only * is special: keys may hold brackets and question marks."""
     return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+@functools.lru_cache(limits.KEYS)
+def matches_any(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(matches(key, pattern) for pattern in patterns)
 
 
 def choose(key: str, rules: Mapping[str, T]) -> T | None:

@@ -23,6 +23,7 @@ class Address(NamedTuple):
     stall_timeout_s: float | None = None  # the shortest of any `Stalled` rule
     may_be_killed: bool = False  # by such a rule
     system_every: float | None = None  # seconds between a trial's or rank's readings
+    stall_keys: tuple[tuple[str, ...], ...] = ()  # of each `Stalled` rule that has some
 
 
 def mailbox_name(storage_path: str) -> str:

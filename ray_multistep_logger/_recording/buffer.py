@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._base import limits
-from .._base.messages import RELATIVE, SCALAR, Item, Message, Points
+from .._base.messages import RELATIVE, SCALAR, Item, Keys, Message, Points
+from .._base.patterns import matches_any
 from .._base.points import first_step, from_array, is_relative, to_array
 from .track import Track
 from .windows import Rule, Window
@@ -110,7 +111,6 @@ class Buffer:
         self.others: list[Message] = []  # what belongs to no curve
         self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
         self._exact = exact
-        self._taken = 0
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
 
     def sub_run(self, name: str) -> SubRunBuffer:
@@ -160,8 +160,7 @@ class Buffer:
     def take(self, *, closing: bool, in_task: bool) -> list[Message]:
         messages: list[Message] = []
         for one in list(self.sub_runs.values()):
-            if (size := len(one.items) + one.scalar_bytes()) or closing:
-                self._taken += size
+            if one.items or closing or one.scalar_bytes():
                 messages += one.take(list(one.tracks.values()), closing=closing, in_task=in_task)
         return messages + self.take_others()
 
@@ -173,10 +172,14 @@ class Buffer:
     def scalar_bytes(self) -> int:
         return sum(one.scalar_bytes() for one in list(self.sub_runs.values()))
 
-    def logged(self) -> int:
-        """Give a number that changes with each point, and not with a `take`."""
-        items = sum(len(one.items) for one in list(self.sub_runs.values()))
-        return self._taken + items + self.scalar_bytes()
+    def logged(self, keys: Keys = ()) -> int:
+        """Give a number that changes with each point of some keys or all, and not with a `take`."""
+        return sum(
+            track.taken + len(track)
+            for one in list(self.sub_runs.values())
+            for track in [*one.tracks.values(), *one.windows.values()]
+            if not keys or matches_any(track.key, keys)
+        )
 
     def state(self) -> dict[str, Any]:
         """Give what a resume needs of each sub-run besides its curves, parents first."""

@@ -5,10 +5,10 @@ Points alone would not do, since they may wait in a window or for a result.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from .._base import limits, stacks
-from .._base.messages import Message, Progress, Silence
+from .._base.messages import Keys, Message, Progress, Silence
 
 
 def pulse_period(live_interval: float | None) -> float:
@@ -17,16 +17,25 @@ def pulse_period(live_interval: float | None) -> float:
 
 
 class Pulse:
-    """`count` changes with each point. With no `timeout_s`, the process never speaks of silence."""
+    """`count` changes with each point. With no `timeout_s`, the process never speaks of silence.
+
+    For each of `of_keys`, it adds up the time in the user's code since a point of those keys.
+    """
 
     def __init__(
-        self, count: Callable[[], int], live_interval: float | None, timeout_s: float | None
+        self,
+        count: Callable[[Keys], int],
+        live_interval: float | None,
+        timeout_s: float | None,
+        of_keys: Sequence[Keys] = (),
     ) -> None:
         self.beacon: stacks.Beacon | None = None
         self._count = count
         self._period = pulse_period(live_interval)
         self._timeout_s = timeout_s
-        self._logged = self._told = count()
+        self._logged = self._told = count(())
+        self._told_of = {keys: count(keys) for keys in of_keys}
+        self._worked = dict.fromkeys(of_keys, 0.0)
         self._sent_at = self._looked_at = -math.inf
         self._silent_since = time.monotonic()  # or infinity, while it is not in the user's code
         self._is_first, self._is_starting = True, False
@@ -44,26 +53,30 @@ class Pulse:
         self._is_first = False
         self._start_over()
 
-    def tick(self) -> Message | None:
-        now = time.monotonic()
+    def tick(self) -> list[Message]:
+        now, messages = time.monotonic(), list[Message]()
         self._note_points()
         self._beat()
-        if self._logged != self._told:
-            if now - self._sent_at < self._period:
-                return None
-            self._told, self._sent_at = self._logged, now
-            return Progress()
-        if not self._timeout_s or now - max(self._looked_at, self._silent_since) < self._period:
-            return None
-        self._looked_at = now
-        if not stacks.is_at_work(found := stacks.of_this_process()):
-            self._start_over()
-        seconds = now - self._silent_since
-        is_nearly_due = seconds > 0 and seconds >= self._timeout_s - self._period
-        return Silence("", seconds, self._is_first, found) if is_nearly_due else None
+        if self._logged != self._told and now - self._sent_at >= self._period:
+            counts = {keys: self._count(keys) for keys in self._told_of}
+            moved = tuple(keys for keys, count in counts.items() if count != self._told_of[keys])
+            self._told, self._told_of, self._sent_at = self._logged, counts, now
+            self._worked |= dict.fromkeys(moved, 0)
+            messages.append(Progress(moved))
+        is_quiet = self._worked or now - self._silent_since >= self._period
+        if self._timeout_s and is_quiet and now - self._looked_at >= self._period:
+            self._looked_at = now
+            if self._silent_since > now or not stacks.is_at_work(found := stacks.of_this_process()):
+                self._start_over()
+                return messages
+            self._worked = {keys: seconds + self._period for keys, seconds in self._worked.items()}
+            seconds = now - self._silent_since
+            if max([seconds, *self._worked.values()]) >= self._timeout_s - self._period:
+                messages.append(Silence("", seconds, self._is_first, found, dict(self._worked)))
+        return messages
 
     def _note_points(self) -> None:
-        if (logged := self._count()) != self._logged:
+        if (logged := self._count(())) != self._logged:
             self._logged = logged
             self._is_first &= self._is_starting
             self._start_over()

@@ -210,10 +210,10 @@ class Recorder:
                 self._added = math.inf
                 self.buffer.close_tracks()
             outlet.send()
-        if self.pulse and (message := self.pulse.tick()) is not None:
-            if isinstance(message, Silence):  # the process may soon be killed
+        if self.pulse and (messages := self.pulse.tick()):
+            if isinstance(messages[-1], Silence):  # the process may soon be killed
                 self._pass_on(outlet, closing=False)
-            outlet.add([message])
+            outlet.add(messages)
             outlet.send()
 
 

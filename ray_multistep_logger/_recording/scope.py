@@ -90,6 +90,7 @@ class Scope:
         self._after_step(track, step, before)
         item = Item(step, now, value if self.recorder.exact else summary)
         self.buffer.items.append((key, kind, item))
+        track.taken += 1
         self.recorder.after_call(self.buffer, [], len(summary) + limits.OVERHEAD)
 
     def extra(self, key: str, kind: str, value: Any, data: bytes, step: int, now: float) -> None:

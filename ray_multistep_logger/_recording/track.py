@@ -24,7 +24,7 @@ EXACT_POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
 class Track(bytearray):
     """Keys of other kinds have one too, which stays empty."""
 
-    __slots__ = ("count_from", "key", "kind", "last_step", "pack", "room", "window")
+    __slots__ = ("count_from", "key", "kind", "last_step", "pack", "room", "taken", "window")
 
     def __init__(self, key: str, kind: str, *, exact: bool) -> None:
         self.key = key
@@ -34,6 +34,7 @@ class Track(bytearray):
         # After a resume, the step to count on from, until the key's own points are past doubt.
         self.count_from: int | None = None
         self.room = 0  # up to this length, `log` may append a point that repeats the last step
+        self.taken = 0  # bytes that were cut, or items
         self.window: Any = None  # the `Window` that takes its points since `aggregate`
 
     @property
@@ -49,6 +50,7 @@ class Track(bytearray):
         """One thread at a time, while any number go on logging."""
         data = bytes(self)
         del self[: len(data)]
+        self.taken += len(data)
         return data
 
 

@@ -59,13 +59,14 @@ class Driver:
 
     def listen(self, place: str, find: Callable[[str], Write | None]) -> Receiver:
         """Let other processes send to the runs. Those that know `place` can find the mailbox."""
-        self.receiver = Receiver(place, find, self.trouble, self.settings()[:-1])
+        self.receiver = Receiver(place, find, self.trouble, self.settings(in_setup=True))
         return self.receiver
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self, *, in_setup: bool = False) -> tuple[Any, ...]:
         """Give the fields of an `Address` after its attempt."""
         stalls = self.monitor.stall_timeout_s, self.monitor.kills_stalled
-        return self.options.live_interval, *stalls, self.options.system_every
+        system_every = None if in_setup else self.options.system_every
+        return self.options.live_interval, *stalls, system_every, self.monitor.stall_keys
 
     def stop_listening(self) -> None:
         receiver, self.receiver = self.receiver, None

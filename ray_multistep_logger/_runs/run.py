@@ -21,6 +21,7 @@ from .._base.messages import (
     Config,
     Item,
     Message,
+    Progress,
     Resume,
     Update,
     under,
@@ -167,14 +168,14 @@ class Run:
 
     def report(self, messages: list[Message]) -> list[Update]:
         """Take what the framework has told the host."""
-        self.watch.clock.note_progress()
+        self.watch.hear([Progress()])
         return self.journal.write(messages, HOST)
 
     def checkpoint(
         self, name: str, kept: Collection[str] | None = None, number: int | None = None
     ) -> None:
         """The processes know it by `name`, or else by `number`. Only `kept` keep their marks."""
-        self.watch.clock.note_progress()
+        self.watch.hear([Progress()])
         self.journal.marks.reach(HOST, name if number is None else number, name)
         if kept is not None:
             self.checkpoints.files.keep_only([name, *kept])

@@ -34,7 +34,7 @@ RANKS = ["rank_0", "rank_1"]
 class Process:
     def __init__(self, files=OWN_CODE):
         self.points, self.files = 0, files
-        self.pulse = pulse.Pulse(lambda: self.points, 5, SECONDS)
+        self.pulse = pulse.Pulse(lambda keys: self.points, 5, SECONDS)
 
 
 class Trial:
@@ -52,8 +52,7 @@ class Trial:
             for name, process in self.processes.items():
                 process.points += name in logs
                 self.stacks = [Stack("", tuple(Frame(file, 1, "f") for file in process.files))]
-                if (message := process.pulse.tick()) is not None:
-                    self.held += under(name, [message])
+                self.held += under(name, process.pulse.tick())
             if is_heard:
                 self.watch.hear(self.held)
                 self.held = []

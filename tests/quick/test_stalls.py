@@ -6,11 +6,13 @@ import pytest
 from ray import tune
 
 from helpers import wait_for
-from in_memory import Train, Tune
+from in_memory import Model, Train, Tune
 from ray_multistep_logger import aggregate, flush, log
 from ray_multistep_logger._base.messages import Progress, Silence, Whereabouts, Workers
 from ray_multistep_logger._base.stacks import Frame, Stack
 from ray_multistep_logger._base.trouble import Trouble
+from ray_multistep_logger._files.location import Location
+from ray_multistep_logger._hosts.train.controller import EnclosingTrial
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._runs.alerts import places
 from ray_multistep_logger._runs.alerts.monitor import Monitor
@@ -193,3 +195,31 @@ def test_rules_go_on_when_train_replaces_only_some_workers(network, tmp_path):
     run.end("failed")
     [(message, _)] = run.endings
     assert "above 0" in message
+
+
+@pytest.mark.usefixtures("quickly")
+@pytest.mark.parametrize("host", ["Tune", "Train", "Train in Tune"])
+def test_with_keys_only_their_points_are_progress(network, tmp_path, host):
+    options = {"alerts": [Stalled(0.1, keys="rew*", action="fail")]}
+    trial = train = None
+    if "Tune" in host:
+        trial = Tune(network, tmp_path, **options)
+        trial.start(Model)
+        (recorder := router.scope().recorder).pulse.begin_work()
+        options = {"trial": EnclosingTrial(recorder.address(), "a", Location(str(trial.folder)))}
+    if "Train" in host:
+        (train := Train(tmp_path / "train", **options)).start()
+    endings = trial.ray.endings if trial else train.endings
+
+    def poll():
+        log("loss", 1)
+        train and train.judge()
+        trial and trial.poll()
+        return list(endings)
+
+    aggregate("reward", "mean", every=10**6)
+    outlast(poll, lambda: log("reward", 1))
+    assert endings == []
+    assert "without a point of 'rew*'." in wait_for(poll)[0][0]
+    train and train.end()
+    trial and trial.end()

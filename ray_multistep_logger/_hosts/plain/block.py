@@ -89,7 +89,9 @@ class LocalRun:
         self._run.configure([])
         self.recorder = Recorder(self, interval, home=directory, **recording)
         if timeout_s := self._driver.monitor.stall_timeout_s:
-            self.recorder.pulse = Pulse(self.recorder.buffer.logged, interval, timeout_s)
+            self.recorder.pulse = Pulse(
+                self.recorder.buffer.logged, interval, timeout_s, self._driver.monitor.stall_keys
+            )
         if options and options.system_every:
             start_sampling(self.recorder, options.system_every)
         # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.

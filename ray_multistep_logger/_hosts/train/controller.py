@@ -11,7 +11,6 @@ from ..._base.messages import (
     CheckpointReached,
     Message,
     Points,
-    Progress,
     State,
     Update,
     under,
@@ -129,7 +128,9 @@ class Controller:
             self._trial.tell_of_workers([], self._ray.placement_group)
         may_be_killed = any(one.may_be_killed for one in watchers)
         address = self._run.address()._replace(
-            stall_timeout_s=timeout_s, may_be_killed=may_be_killed
+            stall_timeout_s=timeout_s,
+            may_be_killed=may_be_killed,
+            stall_keys=sum((one.stall_keys for one in watchers), ()),
         )
         return RankSetup(address, resume, self._senders)
 
@@ -137,11 +138,11 @@ class Controller:
         if metrics is self._last_report:  # the callback was given twice
             return
         self._last_report = metrics
-        if self._trial:
-            self._trial.hear([Progress()])
         self._reports += 1
         for rank, reported in zip(self._ray.reporting_ranks(len(metrics)), metrics, strict=False):
             points = reports.report_points(reported, self._reports)
+            if self._trial:
+                self._trial.hear([points])
             self._combine(rank, self._run.report(under(rank_folder(rank), [points])), HOST)
         if ray_api.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..._base import limits
 from ..._base.messages import (
+    Keys,
     Message,
-    Points,
     Progress,
     Relayed,
     Silence,
@@ -17,6 +17,7 @@ from ..._base.messages import (
 )
 from ..._delivery.mailbox import Address
 from ..._delivery.outbox import Outbox
+from ..._runs.alerts.stall import is_progress
 
 
 class ToTrial:
@@ -30,23 +31,25 @@ class ToTrial:
         self._outbox = Outbox(address, sub_run)
         self._lag = lag
         self._ranks: list[str] | None = None
-        self._has_progress = False
+        self._moved: set[Keys] = set()
 
     def write(self, updates: list[Update]) -> None:
         self._outbox.add([Relayed(updates)])
 
     def hear(self, messages: list[Message]) -> None:
         if self.address.stall_timeout_s:
-            self._has_progress |= any(isinstance(m, Points | Progress) for m in messages)
+            for keys in (), *self.address.stall_keys:
+                if any(is_progress(message, keys) for message in messages):
+                    self._moved.add(keys)
             self._outbox.add([m for m in messages if isinstance(m, Silence | Whereabouts)])
 
     def tell_of_workers(self, ranks: list[str], placement_group: Callable[[], Any]) -> None:
         if ranks != self._ranks:
             self._ranks = ranks
             self._outbox.add([Workers(ranks, self._lag, placement_group() if ranks else None)])
-        if self._has_progress:
-            self._has_progress = False
-            self._outbox.add([Progress()])
+        if self._moved:
+            self._outbox.add([Progress(tuple(self._moved))])
+            self._moved.clear()
         self._outbox.flush()
 
     def poll(self) -> None:

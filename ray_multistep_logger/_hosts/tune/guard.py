@@ -55,7 +55,7 @@ class Guard:
                 starting[trial, actor] = self._starting.get((trial, actor), 0) + seconds
                 # Until it says something, Ray may be installing its runtime environment.
                 is_young = starting[trial, actor] < limits.ACTOR_START
-                if is_young and not trial_run.run.watch.clock.has_heard:
+                if is_young and not trial_run.run.watch.has_heard:
                     continue
             trial_run.run.judge(seconds, partial(self._is_own_silence, trial))
         self._starting = starting

@@ -165,9 +165,9 @@ class TrialRun:
         if ray_api.latest_checkpoint(self.trial):
             return  # `setup()` repeats itself before a restore
         if not self.is_in_setup():
-            clock = self.run.watch.clock
+            clocks = self.run.watch.clocks
             self._begin(None)
-            self._begun_in_setup, self.run.watch.clock = True, clock  # it has run since the start
+            self._begun_in_setup, self.run.watch.clocks = True, clocks  # they have run all along
         self._write(origin._replace(attempt=self.run.journal.attempt), messages)
 
     def _write(self, origin: Origin, messages: list[Message]) -> None:

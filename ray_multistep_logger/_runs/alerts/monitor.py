@@ -49,6 +49,7 @@ class Monitor:
         self.kills_stalled = any(rule.action != "warn" for rule in self.stall_rules)
         times = (time for rule in self.stall_rules for time in (rule.seconds, rule.first) if time)
         self.stall_timeout_s = min(times, default=None)
+        self.stall_keys = tuple({tuple(r.keys): 0 for r in self.stall_rules if r.keys})
         self.due: dict[str, None] = {}  # the folders of runs that have something to settle
         self._hook = Hook(on_alert) if on_alert else None
         self._rules_by_key: dict[str, list[PointRule]] = {}

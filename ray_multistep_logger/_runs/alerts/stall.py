@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from ..._base import limits
 from ..._base.messages import (
     CheckpointReached,
+    Keys,
     Message,
     Points,
     Progress,
@@ -18,6 +19,7 @@ from ..._base.messages import (
     Whereabouts,
     Workers,
 )
+from ..._base.patterns import matches_any
 from ..._base.stacks import Stack, is_at_work
 from ...alerts import Stalled
 
@@ -38,14 +40,21 @@ class Stall(NamedTuple):
     is_in_doubt: bool = False  # the rule would act on evidence, and so far only warns
 
 
+def is_progress(message: Message, keys: Keys) -> bool:
+    if keys and isinstance(message, Points):
+        return any(matches_any(key, keys) for key in message.by_key)
+    if keys:
+        return isinstance(message, Progress) and keys in message.of_keys
+    return isinstance(message, Points | CheckpointReached | Progress)
+
+
 class StallClock:
-    """`lag` is how long a sender may take to tell of a point."""
+    """For rules with the same keys. `lag` is how long a sender may take to tell of a point."""
 
     def __init__(self, rules: Sequence[Stalled], lag: float, processes: Sequence[str]) -> None:
-        self.has_heard = False
         self.is_blind = False  # a rule would be due, if messages were coming through
         self._has_moved = False  # since the last `advance`
-        self._rules = rules
+        self._rules, self._keys = rules, tuple(rules[0].keys or ())
         self._own_lag = self._lag = lag
         self._own = self._processes = processes
         self._is_first = True
@@ -59,17 +68,14 @@ class StallClock:
         self._evidence: dict[str, tuple[float, Silence]] = {}  # each with `_quiet` as it came
         self._looks: dict[str, tuple[float, Callable[[], Any] | None]] = {}  # the same
 
-    def note_progress(self) -> None:
-        self._has_moved, self._is_first = True, False
-
     def hear(self, messages: list[Message]) -> None:
-        self.has_heard = True
         for message in messages:
             match message:
-                case Points() | CheckpointReached() | Progress():
-                    self.note_progress()
-                case Silence():
-                    self._evidence[message.sub_run] = self._quiet, message
+                case _ if is_progress(message, self._keys):
+                    self._has_moved, self._is_first = True, False
+                case Silence(sub_run, seconds):
+                    seconds = (message.of_keys or {}).get(self._keys, seconds)
+                    self._evidence[sub_run] = self._quiet, message._replace(seconds=seconds)
                 case Whereabouts():
                     self._whereabouts[message.sub_run] = message
                 case Workers(sub_runs, lag):

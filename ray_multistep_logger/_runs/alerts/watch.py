@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ..._base import summaries
 from ..._base.folders import join
 from ..._base.messages import NOTE, SCALAR, Item, Message, Update
-from ..._base.trouble import Trouble
-from ...alerts import Alert
+from ..._base.trouble import Trouble, some_of
+from ...alerts import Alert, Stalled
 from ..journal.marks import Curves, Mark
 from . import places
 from .monitor import Monitor
@@ -21,6 +21,7 @@ NO_GOOD_CHECKPOINT = (
     "It fails, and is not retried, because no checkpoint from before the first bad point is kept. "
     "A higher num_to_keep would keep one."
 )
+_ANYTHING = " point, result or checkpoint"
 _IN_DOUBT = (
     "It is not ended, because it may be healthy: not every process has said that it is stuck in "
     "your code. Ray may be starting it, moving a checkpoint or running a callback."
@@ -60,18 +61,24 @@ class Watch:
         self.restart_clock(streams)
 
     def restart_clock(self, streams: Sequence[str]) -> None:
-        self.clock = StallClock(self._monitor.stall_rules, self._monitor.lag, streams)
+        by_keys: dict[object, list[Stalled]] = {}
+        for rule in self._monitor.stall_rules:
+            by_keys.setdefault(rule.keys, []).append(rule)
+        self.clocks = [StallClock(rules, self._monitor.lag, streams) for rules in by_keys.values()]
+        self.has_heard = False
 
     def end(self) -> None:
         """The attempt is dead, and its points fire nothing more."""
         self._streaks = {}
-        self.clock = StallClock([], 0, [])
+        self.clocks = []
 
     def save(self, curves: Curves) -> dict[str, Any]:
         return {name: one for s in self._streaks.values() for name, one in s.save(curves).items()}
 
     def hear(self, messages: list[Message]) -> None:
-        self.clock.hear(messages)
+        self.has_heard = True
+        for clock in self.clocks:
+            clock.hear(messages)
 
     def write(self, updates: list[Update]) -> None:
         for update in updates:
@@ -87,9 +94,10 @@ class Watch:
         self, seconds: float, listener: Listener | None, confirm: Callable[[], bool] = lambda: True
     ) -> None:
         """`confirm` takes in all that has been sent, and tells if the silence is the run's own."""
-        if self.clock.advance(seconds, hears_all=not listener or listener.hears_all()):
-            self._add(self.clock.fire(listener)) if confirm() else self.clock.start_over()
-        if self.clock.is_blind:
+        for clock in self.clocks:
+            if clock.advance(seconds, hears_all=not listener or listener.hears_all()):
+                self._add(clock.fire(listener)) if confirm() else clock.start_over()
+        if any(clock.is_blind for clock in self.clocks):
             self._trouble.warn_once(
                 "blind",
                 f"{self._name} seems to have stalled, but messages from workers are not reaching "
@@ -146,8 +154,9 @@ class Watch:
             return Alert(run, found.key, step, value, wall_time, action, message, None)
         outcome = _IN_DOUBT if found.is_in_doubt else outcome
         what = "its first" if found.is_first else "a"
-        silence = f"{self._name} has stalled for {found.seconds:.0f} s without {what} point, result"
-        parts = [f"{silence} or checkpoint.", places.summarize(found.stacks), outcome]
+        what += f" point of {some_of(found.rule.keys)}" if found.rule.keys else _ANYTHING
+        silence = f"{self._name} has stalled for {found.seconds:.0f} s without {what}."
+        parts = [silence, places.summarize(found.stacks), outcome]
         message, stacks = " ".join(filter(None, parts)), places.describe(found.stacks)
         return Alert(self._name, None, None, found.seconds, time.time(), action, message, stacks)
 
