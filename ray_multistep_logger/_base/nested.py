@@ -1,7 +1,10 @@
 """Walking through users' nested values, which may hold themselves."""
 
+import dataclasses
+from argparse import Namespace
 from collections import UserList, deque
 from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from . import limits
@@ -49,3 +52,28 @@ def is_vast(value: Any) -> bool:
                 return True
             found += inner.values() if isinstance(inner, dict) else inner
     return False
+
+
+def opened(value: Any) -> Any:
+    """Show a dataclass or a namespace as a mapping, however deep it is."""
+    if isinstance(value, Namespace | SimpleNamespace):
+        return _Opened(vars(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _Opened({f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)})
+    return _Opened(value) if isinstance(value, Mapping) and value else value
+
+
+class _Opened(Mapping[Any, Any]):
+    """Lazy, since a config may hold itself."""
+
+    def __init__(self, fields: Mapping[Any, Any]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: Any) -> Any:
+        return opened(self._fields[name])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)

@@ -1,13 +1,11 @@
 """A logger for Lightning's Trainer and for Fabric, under either of the package's two names."""
 
-import dataclasses
 import importlib
 import os
 import time
 import uuid
 import weakref
-from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 from .._base import checks
 from .._base.extras import needs_extra
 from .._base.folders import to_folders
+from .._base.nested import opened
 from .._files.location import absolute
 from .._recording import router
 from .._recording.calls import record_hparams
@@ -119,7 +118,7 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
     ) -> None:
         if rank_zero_only.rank:
             return
-        if values := _opened(params):
+        if values := opened(params):
             record_hparams(values, self._scope())
         if metrics is not None:
             self.log_metrics(
@@ -168,28 +167,3 @@ def _validation_batches(trainer: Any) -> int:
             done = (loop.total_batch_idx + 1) // every
         return max(0, int((done - 1) * trainer.num_val_batches[loader]))
     return 0
-
-
-def _opened(value: Any) -> Any:
-    """Show a dataclass or a namespace as a mapping, however deep it is."""
-    if isinstance(value, Namespace):
-        return _Opened(vars(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _Opened({f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)})
-    return _Opened(value) if isinstance(value, Mapping) and value else value
-
-
-class _Opened(Mapping[Any, Any]):
-    """Lazy, since a config may hold itself."""
-
-    def __init__(self, fields: Mapping[Any, Any]) -> None:
-        self._fields = fields
-
-    def __getitem__(self, name: Any) -> Any:
-        return _opened(self._fields[name])
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._fields)
-
-    def __len__(self) -> int:
-        return len(self._fields)
