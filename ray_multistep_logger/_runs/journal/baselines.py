@@ -1,10 +1,12 @@
 """One early point never wipes a curve.
 
-A resumed attempt's first point of a key, if it is before the mark, waits for the second. That shows
-whether it was a repeat, such as a baseline at step 0, or whether training has started over.
+A resumed attempt's first point of a key, if it is before the mark, waits for another step. That
+shows whether it was a repeat, such as a baseline at step 0, or whether training has started over.
 """
 
 from typing import Any
+
+import numpy as np
 
 from ..._base.folders import join
 from ..._base.points import from_array, to_array
@@ -30,15 +32,16 @@ class BaselineFilter:
             points = held + points
         array = to_array(points)
         marked, steps = self.marked_steps[curve], array["step"]
-        if len(steps) == 1 and steps[0] < marked:
+        repeats = int(np.append(steps != steps[0], True).argmax())  # several processes may log it
+        if len(steps) == repeats and steps[0] < marked:
             self._held[curve] = points
             return None
         self.undecided.remove(curve)
         if steps[0] >= marked:
             return points
         # A loop may log the checkpoint's own step again, which is no fresh start.
-        if steps[1] > marked or steps[0] + 1 < steps[1] == marked:
-            return from_array(array[1:])
+        if steps[repeats] > marked or steps[0] + 1 < steps[repeats] == marked:
+            return from_array(array[repeats:])
         del self.marked_steps[curve]
         self._trouble.warn_once(
             "started over",
