@@ -26,6 +26,7 @@ from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ._hosts.plain.block import log_to
+    from ._hosts.plain.checkpoints import mark_checkpoint
     from ._hosts.sub_runs import sub_run
     from ._hosts.train.callback import MultiStepTrainCallback
     from ._hosts.tune.callback import MultiStepLoggerCallback
@@ -59,6 +60,7 @@ __all__ = [
     "log_series",
     "log_text",
     "log_to",
+    "mark_checkpoint",
     "plot_scalars",
     "read_scalars",
     "set_step",
@@ -79,6 +81,7 @@ _LAZY = {
     "plot_scalars": "._views.charts.figure",
     "sub_run": "._hosts.sub_runs",
     "log_to": "._hosts.plain.block",
+    "mark_checkpoint": "._hosts.plain.checkpoints",
     "read_scalars": "._reading.scalars",
     "summarize": "._reading.summary",
     "export": "._reading.export",

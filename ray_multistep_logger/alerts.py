@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from ._base import checks, limits
 
-__all__ = ["Alert", "NotFinite", "OutOfRange", "Spike", "Stalled"]
+__all__ = ["Alert", "NotFinite", "OutOfRange", "RunFailed", "Spike", "Stalled"]
 
 _Action = Literal["warn", "retry", "fail"]
 
@@ -28,6 +28,17 @@ class Alert(NamedTuple):
     action: str  # that of the rule. The message says what came of it
     message: str
     stacks: str | None  # for a stall, where each thread is
+
+
+class RunFailed(RuntimeError):
+    """What a rule with `action="fail"` raises in a `log_to` block."""
+
+    def __init__(self, alert: Alert) -> None:
+        super().__init__(alert)
+        self.alert = alert
+
+    def __str__(self) -> str:
+        return self.alert.message
 
 
 @dataclass(frozen=True)

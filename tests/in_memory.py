@@ -5,6 +5,7 @@ import copy
 import pickle
 import random
 import threading
+import time
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,6 @@ from ray import tune
 from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._delivery import transport
-from ray_multistep_logger._delivery.mailbox import MultiStepMailbox
 from ray_multistep_logger._hosts import discovery
 from ray_multistep_logger._hosts.train.controller import Controller, TrainOptions
 from ray_multistep_logger._hosts.train.worker import Worker
@@ -56,6 +56,21 @@ def in_a_task(sub):
         router.enter(outer)
 
 
+ROLL = ("enrol", "answer")  # whose answers hold a `Waiting`
+
+
+class Waiting:
+    """A call that runs beside the mailbox's others."""
+
+    def __init__(self, mailbox, method, args):
+        def run():
+            self.answer = [getattr(mailbox, method)(*args)]
+            self.done.set()
+
+        self.mailbox, self.method, self.done = mailbox, method, threading.Event()
+        threading.Thread(target=run, daemon=True).start()
+
+
 class Network:
     """A transport. With `faults` above 0 it delays, repeats and loses that share of the calls."""
 
@@ -63,10 +78,15 @@ class Network:
         self.faults, self.frozen, self.down = 0, False, False
         self.random = random.Random(0)
         self.mailboxes, self.calls, self.waits, self.actor_id = {}, [], [], ""
-        self.tune = None
+        self.tune, self.alive = None, {"node"}
         self._lock = threading.RLock()
         monkeypatch.setattr(transport, "current", self)
-        for name, seconds in [("SEND_PATIENCE", 0.1), ("SEND_PAUSE", 0.002), ("COLLECT_EVERY", 0)]:
+        for name, seconds in [
+            ("SEND_PATIENCE", 0.1),
+            ("SEND_PAUSE", 0.002),
+            ("COLLECT_EVERY", 0),
+            ("ENROL_AGAIN", 0),
+        ]:
             monkeypatch.setattr(_limits, name, seconds)
         monkeypatch.setattr(_limits, "NAME_PATIENCE", 0)
         monkeypatch.setattr(router, "_run", router.OUTSIDE)
@@ -87,10 +107,10 @@ class Network:
     def run_on(self, node, function, *args):
         return [None]
 
-    def create(self, name, settings=()):
+    def create(self, kind, name, settings=()):
         if self.down or name in self.mailboxes:
             return None
-        return self.mailboxes.setdefault(name, MultiStepMailbox(settings))
+        return self.mailboxes.setdefault(name, kind(settings))
 
     def find(self, name):
         return self.mailboxes.get(name)
@@ -101,15 +121,32 @@ class Network:
     def kill(self, mailbox=None):
         self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
 
-    def call(self, mailbox, method, *args):
+    def job(self):
+        return "job"
+
+    def process(self):
+        self.alive.add(made := uuid.uuid4().hex)
+        return made, "node", made, "Actor"
+
+    def live_ids(self):
+        return self.alive
+
+    def call(self, mailbox, method, *args, waits=False):
         self.calls.append(method)
+        if waits:
+            return Waiting(mailbox, method, args)
         ticket = SimpleNamespace(mailbox=mailbox, method=method, args=copied(args), answer=[])
         if not self.frozen and not self._fault():
             self._run(ticket)
         return ticket
 
     def result(self, ticket, timeout):
-        if not isinstance(ticket, SimpleNamespace):
+        if isinstance(ticket, Waiting):
+            deadline = time.monotonic() + timeout
+            while not ticket.done.wait(0.005) and ticket.mailbox in self.mailboxes.values():
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+        if not isinstance(ticket, SimpleNamespace | Waiting):
             return ticket[0]  # from a trial's actor
         if ticket.mailbox not in self.mailboxes.values():
             raise ConnectionError("ActorDiedError")
@@ -121,7 +158,7 @@ class Network:
             self._run(ticket)
         if self._fault():
             raise ConnectionError("ActorUnavailableError")
-        return copied(ticket.answer[0])
+        return ticket.answer[0] if ticket.method in ROLL else copied(ticket.answer[0])
 
     def _fault(self):
         return self.random.random() < self.faults

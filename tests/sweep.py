@@ -8,7 +8,7 @@ import numpy as np
 
 from helpers import wait_for
 from ray_multistep_logger import log_series, log_to
-from ray_multistep_logger._hosts.plain.block import LocalRun
+from ray_multistep_logger._hosts.plain.local_run import LocalRun
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._runs.options import Options
 from ray_multistep_logger.alerts import NotFinite, Stalled

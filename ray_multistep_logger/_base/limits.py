@@ -118,6 +118,15 @@ COLLECT_EVERY = 0.1
 COLLECT_PATIENCE = 10.0
 """For the mailbox to answer the receiver, which includes the start of its process."""
 
+ROLL_PATIENCE = 10.0
+"""For a living process to answer a roll call."""
+
+ENROL_AGAIN = 2.0
+"""For a block's processes to find a mailbox that has replaced a dead one."""
+
+MISS_EVERY = 1.0
+"""How often a long task that logs, and has found no block, asks the cluster again."""
+
 NAME_PATIENCE = 1.0
 """For Ray to free a dead mailbox's name."""
 

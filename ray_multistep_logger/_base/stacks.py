@@ -59,7 +59,7 @@ def of_this_process() -> list[Stack]:
     for thread, innermost in sys._current_frames().items():
         walk = list(traceback.walk_stack(innermost))[: limits.STACK_FRAMES]
         frames = (Frame(f.f_code.co_filename, line, f.f_code.co_name) for f, line in walk[::-1])
-        if not (name := names.get(thread, "native")).startswith("multistep-"):
+        if not (name := names.get(thread, "native")).startswith("multistep"):
             stacks.append(Stack(re.sub(r"[-_]\d+", "", name), tuple(frames)))  # alike on all ranks
     return stacks
 

@@ -16,6 +16,7 @@ from .mailbox import mailbox_name
 class Collector:
     def __init__(
         self,
+        kind: type,
         place: str,
         settings: tuple[Any, ...],
         receipts: Callable[[], dict[str, int]],
@@ -23,7 +24,7 @@ class Collector:
         trouble: Trouble,
     ) -> None:
         self.name = mailbox_name(place)
-        self._settings = settings
+        self._kind, self._settings = kind, settings
         self._receipts = receipts
         self._receive = receive
         self._trouble = trouble
@@ -32,6 +33,7 @@ class Collector:
         self._called_at = 0.0
         self._poll_at = 0.0
         self._has_started = False  # on a busy machine, starting its process can take long
+        self._has_replaced = False
         self._left = 0  # batches that the mailbox still held at its last answer
         self._unheard_until = 0.0  # senders need time to find a new mailbox
         if not self._create():  # another run has the same storage path, and so the same name
@@ -79,12 +81,14 @@ class Collector:
         self._actor = self._call = None
 
     def _create(self) -> bool:
-        self._actor, self._has_started = transport.current.create(self.name, self._settings), False
+        arguments = self._settings, self._has_replaced
+        self._actor = transport.current.create(self._kind, self.name, *arguments)
+        self._has_started = False
         return self._actor is not None
 
     def _replace(self) -> None:
         transport.current.kill(self._actor)  # if only its answer was lost, senders still start over
-        self._call, self._unheard_until = None, math.inf
+        self._call, self._unheard_until, self._has_replaced = None, math.inf, True
         deadline = time.monotonic() + limits.NAME_PATIENCE
         while not self._create() and time.monotonic() < deadline:
             time.sleep(limits.SEND_PAUSE)

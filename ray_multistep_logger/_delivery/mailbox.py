@@ -32,7 +32,7 @@ def mailbox_name(storage_path: str) -> str:
 
 
 class MultiStepMailbox:
-    def __init__(self, settings: tuple[Any, ...] = ()) -> None:
+    def __init__(self, settings: tuple[Any, ...] = (), is_replacement: bool = False) -> None:
         self._settings = settings
         self._queue: deque[tuple[int, Packed]] = deque()
         self._size = 0

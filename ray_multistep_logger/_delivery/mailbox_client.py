@@ -31,3 +31,9 @@ class MailboxClient:
                 self._unanswered = None
                 return answer
         return None
+
+    def tell(self, method: str, *args: Any) -> bool:
+        """Make a call without waiting for it, if the last one has been answered."""
+        if is_known := self._actor is not None and self._unanswered is None:
+            transport.current.call(self._actor, method, *args)
+        return is_known

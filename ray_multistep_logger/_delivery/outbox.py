@@ -86,6 +86,13 @@ class Outbox:
         if self._size > limits.UNDELIVERED:
             self._drop_newest()
 
+    def post(self) -> None:
+        """Send, with no wait for the mailbox's answer. Ray waits for that if the process exits."""
+        lot = [] if self._failing_since else self._lot(self._sent, self._end())
+        if lot and self._mailbox.tell("put", self.origin.sender, self._confirmed, lot):
+            self._sent = lot[-1][1]
+        self.send()
+
     def flush(self) -> None:
         """What is in a result is sent too: Tune may hold several back, or discard them."""
         if not self._insist():
@@ -127,20 +134,24 @@ class Outbox:
         newest_first = (batch for _, batch in reversed(self._batches))
         return list(takewhile(lambda batch: batch.end > position, newest_first))[::-1]
 
+    def _lot(self, start: int, goal: int) -> list[tuple[int, int, int, Packed]]:
+        """Give the batches for one call of the mailbox."""
+        size, lot = 0, []
+        for batch in self._after(start):
+            if batch.start >= goal or size >= limits.TRANSFER_BYTES:
+                break
+            packed = batch.pack(self.origin, self._confirmed)
+            lot.append((batch.start, batch.end, batch.size, packed))
+            size += batch.size
+        return lot
+
     def _deliver(self, goal: int | None = None) -> bool:
         """Tell whether the mailbox, or the receiver, has everything up to `goal`."""
         goal = self._end() if goal is None else goal
         position = goal if self._failing_since else self._sent  # a guess, which its answer mends
         misses = 0
         while self._confirmed < goal and misses < 2:
-            size, lot = 0, []
-            for batch in self._after(position):
-                if batch.start >= goal or size >= limits.TRANSFER_BYTES:
-                    break
-                lot.append(
-                    (batch.start, batch.end, batch.size, batch.pack(self.origin, self._confirmed))
-                )
-                size += batch.size
+            lot = self._lot(position, goal)
             answer = self._mailbox.ask("put", self.origin.sender, self._confirmed, lot)
             if answer is None:
                 if self._failing_since is None:  # what it held may be lost, so results carry that

@@ -12,6 +12,7 @@ from .._version import __version__
 from . import transport
 from .batch import Batch, Origin, Packed, unpack
 from .collector import Collector
+from .mailbox import MultiStepMailbox
 
 Write = Callable[[Origin, list[Message]], object]
 
@@ -25,6 +26,7 @@ class Receiver:
         find: Callable[[str], Write | None],
         trouble: Trouble,
         settings: tuple[Any, ...] = (),
+        kind: type = MultiStepMailbox,
     ) -> None:
         self.positions: dict[str, int] = {}  # by sender: all before this has been written
         self._find = find
@@ -32,7 +34,7 @@ class Receiver:
         self._early: dict[str, list[tuple[Batch, Origin]]] = {}  # those that wait, last first
         self._owed: set[str] = set()  # senders that have been heard from since their last receipt
         self._has_other_release = False
-        self._collector = Collector(place, settings, self._receipts, self.receive, trouble)
+        self._collector = Collector(kind, place, settings, self._receipts, self.receive, trouble)
         self.mailbox = self._collector.name
         self.poll, self.drain = self._collector.poll, self._collector.drain
 

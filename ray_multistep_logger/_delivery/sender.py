@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from .._base import limits
-from .._base.messages import CheckpointReached, Resume, Whereabouts
+from .._base.messages import CheckpointReached, Message, Resume, Whereabouts
 from .._base.stacks import Beacon
 from .._recording.pulse import Pulse
 from .._recording.recorder import Recorder
@@ -73,6 +73,20 @@ class Sender:
         self.note_report()
         self.recorder.then(partial(self._outbox.add, [self._reached(checkpoint)]), closing=True)
         self.recorder.flush()
+
+    def post(self, *, closing: bool) -> None:
+        self.recorder.then(self._outbox.post, closing=closing)
+
+    def send(self, *messages: Message, closing: bool = False, until_stored: bool = False) -> None:
+        """Deliver all that was logged, and then some messages."""
+
+        def job() -> None:
+            self._outbox.add(list(messages))
+            self._outbox.flush()
+            if until_stored:
+                self._outbox.wait_for_receipt(limits.REMOTE_PATIENCE)
+
+        self.recorder.then(job, closing=closing)
 
     def note_report(self) -> None:
         if self.recorder.pulse:

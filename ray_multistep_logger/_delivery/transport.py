@@ -6,10 +6,15 @@ Nothing here starts a cluster, as Ray's own calls would, or imports Ray where it
 import functools
 import sys
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
-from .mailbox import MultiStepMailbox
+from .._base.ray_names import Feature, own_actors
+
+LIVE_WORKERS = Feature(
+    "telling a process that has died from a slow one", "ray._private.state:workers"
+)
 
 
 class RayTransport:
@@ -34,17 +39,38 @@ class RayTransport:
     def node(self) -> str:
         return str(sys.modules["ray"].get_runtime_context().get_node_id())
 
+    def job(self) -> str:
+        return str(sys.modules["ray"].get_runtime_context().get_job_id())
+
+    def process(self) -> tuple[str, str, str | None, str]:
+        """Give the fields of this one's `Process`."""
+        context = sys.modules["ray"].get_runtime_context()
+        name = next((type(actor).__name__ for actor in own_actors()), "task")
+        return context.get_worker_id(), self.node(), context.get_actor_id(), name
+
+    def live_ids(self) -> set[str] | None:
+        """Give those of all workers and nodes, or None if we cannot tell."""
+        ray = sys.modules["ray"]
+        nodes = (node["NodeID"] for node in ray.nodes() if node["Alive"])
+        return {*ray._private.state.workers(), *nodes} if LIVE_WORKERS.is_on() else None
+
     def run_on(self, node: str, function: Callable[..., Any], *args: Any) -> Any:
         """Give a ticket for `result`."""
         return sys.modules["ray"].remote(function).options(**_on(node)).remote(*args)
 
-    def create(self, name: str, settings: tuple[Any, ...]) -> Any:
+    def create(self, kind: type, name: str, *arguments: Any) -> Any:
         """Start a mailbox on this node. Give None if there is no cluster, or the name is taken."""
         if not (ray := _running()):
             return None
-        mailboxes = ray.remote(MultiStepMailbox)
+        options: dict[str, Any] = {"num_cpus": 0}
+        if waiting := getattr(kind, "WAITING", ()):  # those methods run beside the others
+            in_group = ray.method(concurrency_group="waiting")
+            methods = {name: in_group(_copy_of(getattr(kind, name))) for name in waiting}
+            kind = type(kind.__name__, (kind,), methods)
+            options["concurrency_groups"] = {"waiting": 8}
+        mailboxes = ray.remote(**options)(kind)
         with suppress(ValueError, ray.exceptions.RayError):
-            return mailboxes.options(name=name, **_on(self.node())).remote(settings)
+            return mailboxes.options(name=name, **_on(self.node())).remote(*arguments)
         return None
 
     def find(self, name: str) -> Any:
@@ -66,8 +92,10 @@ class RayTransport:
         if not (ray := _running()):
             raise ConnectionError("Ray was shut down")
         try:
+            if timeout > 0 and own_actors():  # in an async one, `ray.get` warns in any thread
+                return ticket.future().result(timeout)
             return ray.get(ticket, timeout=max(0, timeout))
-        except ray.exceptions.GetTimeoutError:
+        except (ray.exceptions.GetTimeoutError, futures.TimeoutError):
             raise TimeoutError from None
         except (ValueError, ray.exceptions.RayError) as error:
             raise ConnectionError(type(error).__name__) from None
@@ -76,6 +104,16 @@ class RayTransport:
         if ray := _running():
             with suppress(ray.exceptions.RayError):
                 ray.kill(mailbox)
+
+
+def _copy_of(method: Any) -> Any:
+    """It is pickled whole, with what Ray notes on it, as Ray Client needs."""
+
+    def copy(self: Any, *args: Any) -> Any:
+        return method(self, *args)
+
+    copy.__name__ = method.__name__
+    return copy
 
 
 def _on(node: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Finds this process's trial or rank when no callback has attached it."""
+"""Finds this process's trial, rank or block when no callback has attached it."""
 
 import multiprocessing
 import sys
@@ -35,3 +35,7 @@ def find_run() -> None:
         router.set_run(Recorder(None, reason=_TRAIN_V1))
     elif is_local_mode():  # which runs in the user's own process
         router.OUTSIDE.reason = _TRAIN_LOCAL
+    else:
+        from .plain.workers import find_block
+
+        find_block()

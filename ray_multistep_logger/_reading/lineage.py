@@ -65,16 +65,17 @@ class Family:
         self._reach_out = reach_out
         self._trials: dict[str, StoredRun | None] = {r.location.path: r for r in stored.owners()}
 
-    def lineage(self, owner: StoredRun) -> dict[str, list[Piece]]:
-        """Give each sub-run's pieces, oldest first. A run that is no trial has only its own."""
+    def lineage(
+        self, owner: StoredRun, until: float = math.inf, steps: dict[str, int] | None = None
+    ) -> dict[str, list[Piece]]:
+        """Give each sub-run's pieces, oldest first: to the end, or to a mark's `at` and `steps`."""
         pieces: dict[str, list[Piece]] = {}
         trial: StoredRun | None = owner
-        until, steps = math.inf, None
         while trial:
-            starts = trial.notes("trial")
+            starts = trial.notes("from")
             start: dict[str, Any] = next((n for n in reversed(starts) if n["at"] < until), {})
             for sub_run, member in trial.members.items():
-                who = starts[0]["trial"] if starts else trial.source.name or member.name
+                who = (starts[0].get("trial") if starts else "") or trial.source.name or member.name
                 places = _place(member.folder, start.get("at", 0)), _place(member.folder, until)
                 owned = nearest(steps, sub_run), _place(member.folder, until + 1)
                 piece = Piece(member.folder, who, *places, until == math.inf, owned)
@@ -83,8 +84,9 @@ class Family:
                 break
             # With no mark to go by, all that came before this start counts.
             until, steps = min(start["mark"] or start["at"], start["at"]), start.get("steps")
-            folder = trial.location.parent().child(start["from"])
-            trial = self._trial(folder._replace(path=posixpath.normpath(folder.path)))
+            if start["from"] != ".":  # as a block calls its own folder
+                folder = trial.location.parent().child(start["from"])
+                trial = self._trial(folder._replace(path=posixpath.normpath(folder.path)))
         return pieces
 
     def _trial(self, folder: Location) -> StoredRun | None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from .._base import limits
-from .._base.messages import Message, Resume, Silence, State
+from .._base.messages import CheckpointReached, Message, Resume, Silence, State
 from .._base.trouble import Trouble, warn_once
 from .buffer import Buffer, SubRunBuffer
 from .pulse import Pulse
@@ -76,6 +76,8 @@ class Recorder:
         self.reason = reason
         self.resumed = NOT_RESUMED
         self.pulse: Pulse | None = None
+        self.is_lent = False  # to the calls of a process, which look for a block again once it ends
+        self.mark: Callable[[CheckpointReached], None] | None = None  # if Ray does not do that
         self._taken_at = time.monotonic()  # the outlet has all from before, and sees to it
         self.trouble = Trouble()
         self.buffer = Buffer(exact=exact)
@@ -144,6 +146,11 @@ class Recorder:
                     "slow",
                     f"points are still on their way after {patience:.0f} s. Training goes on.",
                 )
+
+    def pass_on(self) -> None:
+        """In the outlet's own thread, hand it all that was logged, and end the open windows."""
+        if self._outlet:
+            self._pass_on(self._outlet, closing=True)
 
     def empty_buffer(self) -> None:
         """Hand the outlet what was logged so far, which folds the windows."""

@@ -11,8 +11,8 @@ from .scope import Scope
 OUTSIDE = Recorder(
     None,
     reason="a point was logged outside any Ray Tune trial or Ray Train worker, so nothing is kept. "
-    "Without Ray, log inside `with log_to(directory):`. In a Ray task or actor, log inside a "
-    "`sub_run` that the trial made and passed to it.",
+    "In a script, log inside `with log_to(directory):`, and pass `workers=True` for its Ray tasks "
+    "and actors. In a trial's task, log inside a `sub_run` that the trial made and passed to it.",
 )
 MUTED = Recorder(None, reason=None)  # a rank that was left out on purpose
 
@@ -46,7 +46,8 @@ here = _entered.get
 
 
 def scope() -> Scope:
-    if here().has_ended:
+    recorder = here().scope.recorder
+    if here().has_ended or (recorder.is_lent and not recorder.is_open):
         enter(_process)
     if here() is _process and _process.scope.recorder is OUTSIDE:
         for find in finders:

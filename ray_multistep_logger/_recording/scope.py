@@ -154,7 +154,7 @@ class Scope:
 
     def _leaves_order_to_journal(self) -> bool:
         """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
-        return self.buffer.shared and not self.recorder.in_task
+        return self.buffer.shared and (self.recorder.is_lent or not self.recorder.in_task)
 
     def _warn_not_growing(self, track: Track, step: int, last_step: int) -> None:
         key = track.key

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 
 from .._base import limits
 from .._base.trouble import Trouble
+from .._delivery.mailbox import Address, MultiStepMailbox
 from .._delivery.receiver import Receiver, Write
+from .._delivery.roll import RollMailbox
 from .._files.location import Location
 from .._files.store import Store
 from .alerts.monitor import Monitor
@@ -57,9 +59,17 @@ class Driver:
         self.feeds = [Feed(tracker, self.trouble) for tracker in options.trackers]
         self._mark_files: dict[str, MarkFiles] = {}
 
-    def listen(self, place: str, find: Callable[[str], Write | None]) -> Receiver:
-        """Let other processes send to the runs. Those that know `place` can find the mailbox."""
-        self.receiver = Receiver(place, find, self.trouble, self.settings(in_setup=True))
+    def listen(
+        self, place: str, find: Callable[[str], Write | None], roll: Address | None = None
+    ) -> Receiver:
+        """Let other processes send to the runs. Those that know `place` can find the mailbox.
+
+        With `roll`, they can enrol there, and are given that address.
+        """
+        made = (
+            (tuple(roll), RollMailbox) if roll else (self.settings(in_setup=True), MultiStepMailbox)
+        )
+        self.receiver = Receiver(place, find, self.trouble, *made)
         return self.receiver
 
     def settings(self, *, in_setup: bool = False) -> tuple[Any, ...]:

@@ -17,6 +17,16 @@ FOLDER = "multistep_marks"
 _HOLES = "unstored.json"
 _ID = "run_id.txt"
 _STARTED = "started.txt"
+_STARTS = "starts.json"
+_NO_MARKS = {_HOLES, _ID, _STARTED, _STARTS}
+
+
+def stored_marks(run_folder: Location) -> dict[str, Mark]:
+    """Give the latest of each name, oldest first. Those of releases before 0.4 have no name."""
+    folder = run_folder.child(FOLDER)
+    stored = (Mark.decode(folder.child(name).read()) for name in set(folder.names()) - _NO_MARKS)
+    in_order = sorted(filter(None, stored), key=lambda mark: (mark.at, mark.revision))
+    return {mark.name: mark for mark in in_order if mark.name}
 
 
 def stored_run_id(run_folder: Location) -> str | None:
@@ -34,7 +44,7 @@ class MarkFiles:
 
     def put(self, checkpoint: str, mark: Mark) -> None:
         def store() -> None:
-            self._files(checkpoint)[count % 2].put(mark.encode())
+            self._files(checkpoint)[count % 2].put(mark._replace(name=checkpoint).encode())
             if self._unstored.get(checkpoint) is mark:
                 del self._unstored[checkpoint]
 
@@ -61,7 +71,7 @@ class MarkFiles:
                 self._store.put(self._lane, file.discard, 0)
 
     def is_empty(self) -> bool:
-        return not set(self._store.fetch(self._folder.names) or ()) - {_ID, _HOLES, _STARTED}
+        return not set(self._store.fetch(self._folder.names) or ()) - _NO_MARKS
 
     def run_id(self, *, resumes: bool) -> str:
         """Give trackers a name for a run that Ray has none for, which outlives a restart."""
@@ -81,6 +91,20 @@ class MarkFiles:
             stored = b"%d\n" % time.time_ns()
             self._store.put(self._lane, partial(file.put, stored), 0)
         return int(stored) / 1e9
+
+    def note_start(self, resumed: int) -> bool:
+        """Take the `at` of the mark that an attempt resumes, or 0.
+
+        Tell whether an attempt has gone back to before that mark since, and so hidden its curves.
+        """
+        file, starts = self._folder.child(_STARTS), []
+        try:
+            starts = json.loads(self._store.fetch(file.read) or b"[]")
+        except ValueError:  # it was torn
+            starts = [(time.time_ns(), 0)]
+        data = json.dumps([*starts, (time.time_ns(), resumed)]).encode()
+        self._store.put(self._lane, partial(file.put, data), len(data), vital=True)
+        return any(its_mark < resumed < at for at, its_mark in starts)
 
     def put_holes(self, dropped: dict[str, tuple[int, int]]) -> None:
         """Say that events were not all stored when they had to be, and which were dropped."""

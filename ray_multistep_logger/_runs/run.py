@@ -36,7 +36,7 @@ from .checkpoints import Checkpoint, Checkpoints
 from .driver import Driver
 from .event_files import EventFiles
 from .journal.journal import Journal
-from .journal.marks import Mark
+from .journal.marks import Curves, Mark
 from .journal.system import SystemCurves
 from .trackers.sent import Sent
 from .trackers.tracked_run import TrackedRun
@@ -104,6 +104,7 @@ class Run:
         mark: Mark | None = None,
         streams: Sequence[str] | None = None,
         restart: int | None = None,
+        history: Curves | None = None,
     ) -> Resume | None:
         """Begin an attempt, and give what its processes need to go on from `checkpoint`.
 
@@ -112,17 +113,20 @@ class Run:
             mark: In place of the checkpoint's stored one.
             streams: Those that must reach a checkpoint, if they are not the processes.
             restart: The step at which plots and trackers show that the run has started again.
+            history: The curves up to the checkpoint, if a later attempt has hidden them.
         """
         mark = mark or (checkpoint and self.checkpoints.find_mark(checkpoint))
         donor = checkpoint and checkpoint.folder
         note: dict[str, Any] | None = None
-        if self._info.trial_id:
-            note = {"trial": self._info.trial_id, "from": None}
+        if self._own == "":  # a lineage follows these
+            note = {"from": None} | ({"trial": self._info.trial_id} if self._info.trial_id else {})
             if mark:
                 source = posixpath.relpath((donor or self._home).path, self._driver.home.path)
                 note |= {"from": source, "mark": mark.at or None, "steps": mark.steps}
         self.watch.begin(processes, mark)
-        self.journal.start([HOST, *(streams or processes)], mark, own=not donor, note=note)
+        self.journal.start(
+            [HOST, *(streams or processes)], mark, own=not donor, note=note, history=history
+        )
         self.is_live, self._is_finished = True, False
         if checkpoint and donor:
             self.checkpoints.inherit(checkpoint)
@@ -146,10 +150,11 @@ class Run:
             self._has_row = self.owns_row = True
             self._emit_own(hparams.START, ROW, Item(0, time.time(), hparams.start(row)))
 
-    def address(self) -> Address:
-        """Give what a process needs to send to this attempt. The driver must be listening."""
-        assert self._driver.receiver
-        mailbox, name = self._driver.receiver.mailbox, self._folder or self._info.name
+    def address(self, mailbox: str = "") -> Address:
+        """Give what a process needs to send to this attempt, by default to the driver's mailbox."""
+        if not mailbox and self._driver.receiver:
+            mailbox = self._driver.receiver.mailbox
+        name = self._folder or self._info.name
         return Address(mailbox, name, self.journal.attempt, *self._driver.settings())
 
     def receive(

@@ -13,7 +13,7 @@ from .._base.folders import to_folders
 from .._delivery import transport
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
-from .._hosts.plain.block import LocalRun
+from .._hosts.plain.local_run import LocalRun
 from .._recording import router
 from .._recording.recorder import FORKED, Recorder
 from .._recording.scope import Scope

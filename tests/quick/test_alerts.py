@@ -160,7 +160,7 @@ def test_a_key_that_keeps_flapping_stops_firing_and_says_so(tmp_path):
         (lambda: MultiStepLoggerCallback(alerts=[NotFinite]), TypeError, "a list of rules"),
         (lambda: MultiStepTrainCallback(alerts=[Stalled(1)], on_alert=1), TypeError, "on_alert"),
         (lambda: MultiStepLoggerCallback(on_alert=print), ValueError, "no rules"),
-        (lambda: log_to(".", alerts=[Stalled(1, action="fail")]).__enter__(), ValueError, "warn"),
+        (lambda: log_to(".", alerts=[Stalled(1, action="retry")]).__enter__(), ValueError, "retry"),
     ],
 )
 def test_a_rule_that_cannot_work_is_refused(make, error, cause):
@@ -291,9 +291,9 @@ def test_a_retry_goes_back_to_before_the_first_bad_point(network, tmp_path):
     step(run, 0, 1, saves=True)
     step(run, 2, 99, saves=True)
     step(run, 99, 99)
-    [(message, may_retry)] = run.ray.endings
-    assert may_retry
-    assert "3 bad points in a row, from step 3. It is retried." in message
+    [ending] = run.ray.endings
+    assert ending.may_retry
+    assert "3 bad points in a row, from step 3. It is retried." in ending.message
 
     run.start(Scripted)
     step(run, 2, 3, 4)

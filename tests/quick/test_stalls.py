@@ -220,6 +220,7 @@ def test_with_keys_only_their_points_are_progress(network, tmp_path, host):
     aggregate("reward", "mean", every=10**6)
     outlast(poll, lambda: log("reward", 1))
     assert endings == []
-    assert "without a point of 'rew*'." in wait_for(poll)[0][0]
+    [(cause, _)] = wait_for(poll)
+    assert "without a point of 'rew*'." in getattr(cause, "message", cause)
     train and train.end()
     trial and trial.end()

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -71,7 +72,8 @@ def test_the_same_input_gives_the_same_records(tmp_path, stored):
         found = {}
         for folder in {file.parent for file in root.rglob("*tfevents*")}:
             events = found[folder.relative_to(root)] = readers.events(folder)
-            events[:] = [e for e in events if '"status"' not in e.session_log.msg]  # new in 0.3
+            # A block has written its status since 0.3, and the notes of its lineage since 0.4.
+            events[:] = [e for e in events if not re.search('"status"|"at"', e.session_log.msg)]
             for event in events:
                 event.ClearField("wall_time")
             # Each tag's own order counts, and that of the records with no tag.

@@ -1,36 +1,35 @@
-"""Logging straight to a folder, with no Ray."""
+"""`log_to`: its arguments, and the block's start and end."""
 
-import atexit
 import os
 import signal
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from ..._base import limits
-from ..._base.messages import Message
+from ..._base import checks, hparams, limits
+from ..._base.nested import opened
 from ..._delivery import transport
-from ..._delivery.batch import Origin
-from ..._delivery.mailbox import Address
-from ..._files.location import Location, absolute
+from ..._delivery.mailbox import mailbox_name
+from ..._delivery.roll import place_of_this_job
+from ..._files.location import absolute
 from ..._recording import router
-from ..._recording.pulse import Pulse
-from ..._recording.recorder import Recorder
-from ..._recording.system.sampler import start_sampling
 from ..._runs.alerts.monitor import OnAlert, Rule
-from ..._runs.driver import Driver
 from ..._runs.options import Options
-from ..._runs.run import Run
-from ..._runs.trackers.tracker import RunInfo, Tracker
-from .. import sigterm
+from ..._runs.trackers.tracker import Tracker
+from ..train.ray_api import own_rank
+from ..tune.ray_api import live_trainable
+from .checkpoints import to_text
+from .failing import Failing
+from .local_run import SECOND_BLOCK, LocalRun, wait_until_gone
 
 
 @contextmanager
 def log_to(
     directory: str | os.PathLike[str],
     *,
+    config: Any = None,
+    resume: str | os.PathLike[str] | None = None,
+    workers: bool = False,
     trackers: Sequence[Tracker] | None = None,
     alerts: Sequence[Rule] | None = None,
     on_alert: OnAlert | None = None,
@@ -38,12 +37,20 @@ def log_to(
 ) -> Iterator[None]:
     """Write what any thread logs inside the block to `directory`, a path or a URI.
 
-    The same training code then runs in a plain script or a debugger, and shows live. A relative
-    path is resolved on entry. If the folder has event files already, the first point of each key
+    If the folder has event files already, and nothing is resumed, the first point of each key
     supersedes that key's earlier points from its step on. Blocks may nest, and a thread uses the
-    innermost one that it has entered itself, or else the latest one. Each block is a new run of
-    each of `trackers`. The rules in `alerts` can only warn, and call `on_alert`. With
-    `system_metrics`, the block logs what this process and its children use of the machine.
+    innermost one that it has entered itself, or else the latest one.
+
+    Args:
+        config: A mapping, dataclass or namespace, which is stored as a trial's config is.
+        resume: The name that `mark_checkpoint` was given. Curves are cut back to that checkpoint,
+            steps go on from it, and trackers continue the same run.
+        workers: Whether every actor and task of this Ray job logs into the block too.
+        trackers: Destinations beside the event files.
+        alerts: Rules from `ray_multistep_logger.alerts`. One that fails the run raises `RunFailed`.
+        on_alert: Is called with each `Alert`, in a thread of its own.
+        system_metrics: True, or the seconds between readings, logs under `system/` what this
+            process and each actor use of their machines. It needs the `system` extra.
     """
     options = Options.check(
         live_interval=limits.LOCAL_LIVE_INTERVAL,
@@ -52,16 +59,47 @@ def log_to(
         on_alert=on_alert,
         system_metrics=system_metrics,
     )
-    if any(rule.action != "warn" for rule in options.alerts):
-        raise ValueError('log_to has no run to end, so its alerts take only action="warn"')
-    local = LocalRun(absolute(directory, "directory"), options)
+    directory, actions = absolute(directory, "directory"), {rule.action for rule in options.alerts}
+    if "retry" in actions:
+        raise ValueError('log_to has nothing to retry, so its alerts take "warn" or "fail"')
+    failing = Failing() if "fail" in actions else None
+    if not isinstance(opened(config), Mapping | None):
+        got = checks.describe(config)
+        raise TypeError(f"config must be a mapping, a dataclass or a namespace, got {got}")
+    given: dict[str, Any] = {
+        "config": hparams.settings(opened(config) or {}),
+        "resume": None if resume is None else to_text(resume, "resume"),
+    }
+    if failing:
+        given["on_failure"] = failing.fail
+    if workers:
+        _check_workers()
+    local = LocalRun(directory, options, **given)
     with router.block(local.recorder):
         try:
-            yield
+            if workers:
+                local.open_to_workers()
+            with failing.armed() if failing else nullcontext():
+                yield
         except BaseException as error:
             local.close_as(_status_after(error))
             raise
         local.close_as("finished")
+    if failing:  # at its last points, or the error was caught
+        failing.check()
+
+
+def _check_workers() -> None:
+    if live_trainable() or own_rank() is not None:
+        raise RuntimeError(
+            "log_to(workers=True) cannot be inside a Tune trial or a Train worker, since it would "
+            "take the whole job's actors. Pass a sub_run to this one's actors instead"
+        )
+    if not transport.current.is_running():
+        raise RuntimeError("log_to(workers=True) needs a Ray job. Call ray.init() before it")
+    transport.LIVE_WORKERS.warn_if_off()
+    if not wait_until_gone(mailbox_name(place_of_this_job()), limits.NAME_PATIENCE):
+        raise RuntimeError(SECOND_BLOCK)
 
 
 def _status_after(error: BaseException) -> str:
@@ -71,75 +109,3 @@ def _status_after(error: BaseException) -> str:
     if error.code in (signal.SIGTERM, 128 + signal.SIGTERM) or type(error) is not SystemExit:
         return "interrupted"
     return "failed" if error.code else "finished"
-
-
-class LocalRun:
-    """A recorder, and the outlet that joins it straight to a run.
-
-    With no `options` it is a writer's own folder, of which nobody knows when its run is over.
-    """
-
-    def __init__(self, directory: str, options: Options | None = None, **recording: Any) -> None:
-        location, interval = Location.parse(directory), limits.LOCAL_LIVE_INTERVAL
-        self._status = "interrupted"
-        self._driver = Driver(location, options or Options(live_interval=interval))
-        info = RunInfo(uuid.uuid4().hex, location.name(), None, None)
-        self._run = Run(self._driver, info, own="" if options else None)
-        self._run.begin()
-        self._run.configure([])
-        self.recorder = Recorder(self, interval, home=directory, **recording)
-        if timeout_s := self._driver.monitor.stall_timeout_s:
-            self.recorder.pulse = Pulse(
-                self.recorder.buffer.logged, interval, timeout_s, self._driver.monitor.stall_keys
-            )
-        if options and options.system_every:
-            start_sampling(self.recorder, options.system_every)
-        # Exit handlers run last to first, and pyarrow has just added one that shuts S3 down.
-        atexit.register(self.recorder.close)
-        sigterm.watch(self.recorder.close)
-
-    def close_as(self, status: str) -> None:
-        self._status = status
-        self.recorder.close()
-        sigterm.unwatch(self.recorder.close)
-
-    def add(self, messages: list[Message]) -> None:
-        self._run.receive(messages)
-
-    def send(self) -> None:
-        """The run has passed everything on already."""
-
-    def flush(self) -> None:
-        if self._driver.receiver:
-            self._driver.receiver.drain()
-        self._run.judge()
-        self._driver.sync()
-
-    def poll(self) -> int:
-        if self._driver.receiver:
-            self._driver.receiver.poll()
-        if self._driver.monitor.rules:
-            self._run.judge(self._driver.monitor.tick(limits.LONGEST_TURN))
-        return 0
-
-    def close(self) -> None:
-        self._stop_listening()
-        self._run.finish(self._status)
-        self._driver.close()
-        atexit.unregister(self.recorder.close)
-
-    def address(self, *, make: bool) -> Address | None:
-        """There is no mailbox until a sub-run is sent to a Ray task."""
-        if make and not self._driver.receiver and transport.current.is_running():
-            self._driver.listen(uuid.uuid4().hex, lambda _: self._receive)
-            stop = partial(self.recorder.then, self._stop_listening)
-            self._unhook = transport.current.before_shutdown(stop)
-        return self._run.address() if self._driver.receiver else None
-
-    def _stop_listening(self) -> None:
-        if self._driver.receiver:
-            self._driver.stop_listening()
-            self._unhook()
-
-    def _receive(self, origin: Origin, messages: list[Message]) -> None:
-        self._run.receive(messages, origin)

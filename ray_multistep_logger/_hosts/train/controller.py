@@ -172,7 +172,7 @@ class Controller:
             if self._run.judge(0 if is_over or self._is_starting else seconds) or status.errors:
                 has_retries = self._ray.retries_left() > 0
                 if ending := self._run.end_attempt(has_retries, self._kept, self._rewind):
-                    self._ray.fail(status, *ending)
+                    self._ray.fail(status, ending.message, ending.may_retry)
         self._is_starting = False
 
     def close(self, status: str) -> None:

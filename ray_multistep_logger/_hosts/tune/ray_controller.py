@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from ..._base.ray_names import Feature
+from ..._runs.alerts.watch import Ending
 from . import schedulers
 from .ray_api import CONTROLLER, DROPPING_MARKS, MUTATIONS, Saved, controller, folder_of, to_saved
 
@@ -79,9 +80,9 @@ class TuneController:
     def intercept(
         self,
         before_decision: Callable[[Any], bool],
-        before_failure: Callable[[Any], tuple[str, bool] | None],
+        before_failure: Callable[[Any], Ending | None],
     ) -> None:
-        """The first tells whether it has ended the trial. The second gives a cause, and a retry."""
+        """The first tells whether it has ended the trial."""
         self._before_decision, self._before_failure = before_decision, before_failure
         self._intercepted[id(self._ray)] = self
         for name in ("_maybe_execute_queued_decision", "_process_trial_failure"):
@@ -158,7 +159,7 @@ class TuneController:
     def _process_trial_failure(self, original: Any, trial: Any, exception: Any) -> None:
         max_failures = trial.max_failures
         if ending := self._before_failure(trial):
-            cause, may_retry = ending
+            cause, may_retry = ending.message, ending.may_retry
             if exception is None or trial in self._killed:
                 exception = importlib.import_module("ray.tune").TuneError(cause)
                 trial.run_metadata.pickled_error_filename = None  # or an earlier error is shown

@@ -37,14 +37,14 @@ def check_system_metrics(given: Any) -> float | None:
     return max(float(given), limits.SYSTEM_SOONEST)
 
 
-def start_sampling(recorder: Recorder, every: float) -> None:
+def start_sampling(recorder: Recorder, every: float, sub_run: str = "") -> None:
     """It has a thread of its own, because a GPU's driver can hang."""
     given = list(map(str, sys.modules["ray"].get_gpu_ids())) if own_actors() else None
-    arguments = recorder, every, given
+    arguments = recorder, every, sub_run, given
     threading.Thread(target=_run, args=arguments, name="multistep-system", daemon=True).start()
 
 
-def _run(recorder: Recorder, every: float, gpu_ids: list[str] | None) -> None:
+def _run(recorder: Recorder, every: float, sub_run: str, gpu_ids: list[str] | None) -> None:
     try:
         from . import gpus, processes
     except ImportError as error:
@@ -56,7 +56,7 @@ def _run(recorder: Recorder, every: float, gpu_ids: list[str] | None) -> None:
     while recorder.is_open:
         if (now := time.monotonic()) >= due:
             due, wait = now + wait, every
-            recorder.buffer.others.append(Readings("", time.time(), _read(sources)))
+            recorder.buffer.others.append(Readings(sub_run, time.time(), _read(sources)))
         time.sleep(max(0, min(due - time.monotonic(), limits.SYSTEM_SOONEST)))
 
 

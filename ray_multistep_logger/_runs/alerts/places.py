@@ -43,9 +43,14 @@ def _depth(stack: Stack) -> tuple[bool, int]:
 
 
 def _name(streams: list[str]) -> str:
-    """Give "Ranks 0, 2-7", or nothing for a trial."""
+    """Give "Ranks 0, 2-7", or some actors, or nothing for a trial."""
     ranks = sorted(int(found[1]) for s in streams if (found := re.search(r"rank_(\d+)$", s)))
     firsts = [rank for rank in ranks if rank - 1 not in ranks]
     lasts = [rank for rank in ranks if rank + 1 not in ranks]
     spans = [f"{a}-{b}" if a < b else f"{a}" for a, b in zip(firsts, lasts, strict=True)]
-    return f"Rank{'s' * (len(ranks) > 1)} {', '.join(spans)}" if ranks else ""
+    return f"Rank{'s' * (len(ranks) > 1)} {', '.join(spans)}" if ranks else _list(streams)
+
+
+def _list(labels: list[str]) -> str:
+    named = sorted(filter(None, labels))
+    return ", ".join(named[:8]) + f" and {len(named) - 8:,} more" * (len(named) > 8)

@@ -103,6 +103,7 @@ class StallClock:
             is_looking = acts and listener is not None and self._look(listener, rule)
             heard = self._fresh()
             stacks = {name: heard[name].stacks if name in heard else [] for name in self._processes}
+            stacks |= {name: silence.stacks for name, silence in self._fresh(others=True).items()}
             stall = Stall(rule, self._quiet, self._is_first, stacks)
             is_overdue = rule in self._due(self._quiet - limits.STACKS_FRESH) and not is_looking
             if len(heard) == len(self._processes):
@@ -129,12 +130,11 @@ class StallClock:
         quiet -= self._lag + limits.STALL_MARGIN
         return [rule for rule in self._waiting_rules if quiet >= self._allowed(rule)]
 
-    def _fresh(self) -> dict[str, Silence]:
+    def _fresh(self, *, others: bool = False) -> dict[str, Silence]:
+        """The `others` are a block's actors and tasks, which may well have nothing to do."""
         since = self._quiet - self._lag - limits.STACKS_FRESH
-        evidence = self._evidence.items()
-        return {
-            name: one for name, (at, one) in evidence if at >= since and name in self._processes
-        }
+        fresh = {name: one for name, (at, one) in self._evidence.items() if at >= since}
+        return {name: one for name, one in fresh.items() if (name in self._processes) != others}
 
     def _look(self, listener: Listener, rule: Stalled) -> bool:
         """Ask after the processes that have said nothing. Tell if an answer is still to come."""

@@ -31,8 +31,12 @@ _IN_DOUBT = (
 class Ending(NamedTuple):
     """What a rule has done to an attempt."""
 
-    message: str
+    alert: Alert
     may_retry: bool
+
+    @property
+    def message(self) -> str:
+        return _text(self.alert)
 
 
 class Watch:
@@ -126,8 +130,8 @@ class Watch:
         may_retry = action == "retry" and outcome is None
         alerts = self.settle("It is retried." if may_retry else outcome or "It is ended as failed.")
         self.end()
-        texts = [_text(alert) for alert in alerts if alert.action == action]
-        return None if action == "warn" else Ending(texts[0], may_retry)
+        causes = [alert for alert in alerts if alert.action == action]
+        return None if action == "warn" else Ending(causes[0], may_retry)
 
     def settle(self, outcome: str = "It had already stopped, so nothing was done.") -> list[Alert]:
         """Announce and record what was found. `outcome` is said of the rules that act."""

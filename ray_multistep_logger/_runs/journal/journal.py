@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._base.messages import (
     NOTE,
+    POINT,
     SCALAR,
     Attachment,
     Backend,
@@ -79,8 +80,11 @@ class Journal:
         *,
         own: bool = True,
         note: dict[str, Any] | None = None,
+        history: Curves | None = None,
     ) -> None:
         """Begin an attempt. A mark that is not its `own` is a PBT donor's, and cuts nothing.
+
+        `history` has whole curves up to the mark, which are written again.
 
         The attempt's id is the time in nanoseconds, and is greater than its mark's and than every
         earlier id of this process. So a later driver's ids are other, and greater.
@@ -92,7 +96,7 @@ class Journal:
         self._begin(mark, mark if own else mark._replace(curves=steps_of(mark.curves)), streams)
         if note is not None and self._noted is None:
             self._noted = {}
-        self._uncut = (mark.curves if own else {}, note)
+        self._uncut = (mark.updated(Mark(0, history or {}, {})).curves if own else {}, note)
         if not own:
             self._cut_back()
 
@@ -179,7 +183,7 @@ class Journal:
         for sub_run, keys in marked.items():
             is_new, shown = sub_run not in self._earlier, self._earlier.setdefault(sub_run, {})
             cut = {k: p for k, p in keys.items() if isinstance(p, bytes) and shown.get(k) != p}
-            shown.update(cut)
+            shown.update({key: points[-POINT.size :] for key, points in cut.items()})
             if cut or is_new:
                 updates.append(Update(sub_run, SCALAR, {}, cut, []))
         self._advance()  # the copies belong neither to the mark nor to the new attempt

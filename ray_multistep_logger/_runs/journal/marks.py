@@ -32,6 +32,7 @@ class Mark(NamedTuple):
     steps: dict[str, int] | None = None  # that the checkpoint owns, as in `CheckpointReached`
     revision: int = 0  # grows as points of those steps come
     norms: dict[str, Any] | None = None  # the windows of `Spike` rules
+    name: str = ""  # of its checkpoint, once it is stored
 
     def updated(self, *others: "Mark") -> "Mark":
         """Give a copy, in which later marks' curves and states win. It has only their steps."""

@@ -1,0 +1,151 @@
+"""An actor's or a task's side of a block with `workers=True`."""
+
+import threading
+import time
+from functools import partial
+from typing import Any
+
+from ..._base import limits, stacks
+from ..._base.folders import to_folders
+from ..._base.messages import CheckpointReached, Silence
+from ..._delivery import calls, transport
+from ..._delivery.mailbox import Address, mailbox_name
+from ..._delivery.mailbox_client import MailboxClient
+from ..._delivery.roll import Ask, Process, call_roll, place_of_this_job
+from ..._delivery.sender import Sender
+from ..._recording import router
+from ..._recording.scope import Scope
+from ..._recording.system.sampler import start_sampling
+
+_lock = threading.RLock()
+_member: "Member | None" = None
+_no_call = calls.Call()  # stands for a driver, and for the threads that users start
+
+
+def find_block() -> None:
+    """If this job has such a block, have the call that this thread is in log to it."""
+    global _member
+    call = calls.current() or _no_call
+    if not transport.current.is_running():
+        return
+    with _lock:
+        if not (_member and _member.is_enrolled()):
+            if time.monotonic() < call.missed_at + limits.MISS_EVERY:
+                return
+            _member = Member(mailbox_name(place_of_this_job()))
+        if not _member.is_enrolled():
+            call.missed_at = time.monotonic()
+            return
+        entered = _member.enter()
+    if call is not _no_call:
+        call.at_end.append(partial(_member.end_call, entered))
+
+
+class Member:
+    """This process on the block's roll. A thread of its own enrols it, and answers the roll calls.
+
+    A worker that runs tasks leaves the roll when it has none, so that Ray can end it.
+    """
+
+    _sender: Sender
+
+    def __init__(self, mailbox: str) -> None:
+        self._name, self._mailbox = mailbox, MailboxClient(mailbox)
+        self._process = Process(*transport.current.process())
+        self._is_enrolled, self._was_used = False, True
+        if transport.current.find(mailbox) is not None:
+            is_decided = threading.Event()
+            options: Any = {"name": "multistep roll", "daemon": True}  # it may wait for a pump
+            threading.Thread(target=self._run, args=[is_decided], **options).start()
+            is_decided.wait()
+
+    def is_enrolled(self) -> bool:
+        return self._is_enrolled
+
+    def enter(self) -> router.Entered:
+        self._was_used = True
+        router.enter(entered := router.Entered(Scope(self._sender.recorder)))
+        return entered
+
+    def end_call(self, entered: router.Entered) -> None:
+        """The process may exit or be killed as soon as its caller has the result."""
+        is_task = not self._process.actor
+        if is_task:
+            entered.buffer.set_step(None)
+        entered.has_ended = True
+        entered.point_at(Scope(router.OUTSIDE))
+        self._sender.post(closing=is_task)
+
+    def _run(self, is_decided: threading.Event) -> None:
+        try:
+            bell = self._begin()
+        finally:
+            is_decided.set()
+        patience = threading.TIMEOUT_MAX if self._process.actor else limits.TICK
+        while bell:
+            try:
+                bell = self._answer(*transport.current.result(bell[0], patience))
+            except TimeoutError:
+                bell = [] if self._leave_if_idle() else bell
+            except ConnectionError:
+                bell = self._enrol_again()
+
+    def _begin(self) -> list[Any]:
+        deadline = time.monotonic() + limits.FLUSH_PATIENCE
+        while (answer := self._mailbox.ask("enrol", self._process)) is None:
+            if time.monotonic() > deadline or not transport.current.exists(self._name):
+                break
+            time.sleep(limits.SEND_PAUSE)
+        if not answer:
+            return []
+        address, number, bell = answer
+        self._sender = Sender(address := Address(*address), in_task=True)
+        recorder = self._sender.recorder
+        recorder.is_lent = recorder.buffer.sub_runs[""].shared = True
+        recorder.mark = self._mark
+        if self._process.actor and address.system_every:
+            folder = to_folders(f"{self._process.kind}_{number}")
+            start_sampling(recorder, address.system_every, folder)
+        self._is_enrolled = True
+        return list(bell)
+
+    def _answer(self, number: int, ask: Ask) -> list[Any]:
+        if ask is Ask.END:
+            return self._leave()
+        where = []
+        if ask is Ask.STACKS:
+            where.append(Silence(self._process.label(), 0, False, stacks.of_this_process()))
+        self._sender.send(*where, closing=ask is Ask.CLOSE_WINDOWS)
+        return self._mailbox.ask("answer", self._process, number) or self._enrol_again()
+
+    def _enrol_again(self) -> list[Any]:
+        """The mailbox has died. The block may replace it, or may have died too."""
+        deadline = time.monotonic() + limits.FLUSH_PATIENCE
+        while time.monotonic() < deadline and transport.current.is_running():
+            if (answer := self._mailbox.ask("enrol", self._process)) is None:
+                time.sleep(limits.SEND_PAUSE)
+            elif answer and Address(*answer[0]) == self._sender.address:
+                return list(answer[2])
+            else:
+                break
+        self._is_enrolled = False
+        self._sender.recorder.abandon()
+        return []
+
+    def _leave_if_idle(self) -> bool:
+        with _lock:
+            was_used, self._was_used = self._was_used, False
+            if self._process.actor or was_used or not calls.is_between_tasks():
+                return False
+            self._leave()
+        return True
+
+    def _leave(self) -> list[Any]:
+        self._is_enrolled = False
+        self._sender.close()
+        self._mailbox.ask("answer", self._process, None)
+        return []
+
+    def _mark(self, reached: CheckpointReached) -> None:
+        call_roll(self._name, Ask.CLOSE_WINDOWS)
+        self._sender.send(reached, closing=True, until_stored=True)

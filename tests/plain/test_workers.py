@@ -1,0 +1,216 @@
+"""`log_to(workers=True)` on a real cluster."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import threading
+import time
+
+import pytest
+import ray
+
+import readers
+from helpers import first_time, kill_mailbox, line, save_warnings, wait_for
+from memory_tracker import Memory
+from ray_multistep_logger import (
+    SummaryWriter,
+    adopt_writers,
+    log,
+    log_series,
+    log_to,
+    mark_checkpoint,
+    set_step,
+    sub_run,
+    summarize,
+    timed,
+)
+from ray_multistep_logger.alerts import RunFailed, Stalled
+from readers import curves
+from tuning import run
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@ray.remote(num_cpus=0)
+class Actor:
+    def do(self, function, *args):
+        return function(*args)
+
+
+def logs(key, steps):
+    for step in steps:
+        log(key, step, step)
+
+
+def test_every_kind_of_process_logs_and_each_block_gets_its_own(tmp_path, warned, printed):
+    @ray.remote(num_cpus=0)
+    class Async:
+        async def logs(self, step):
+            await asyncio.sleep(0.01)
+            log("async", step, step)
+
+    @ray.remote(num_cpus=0)
+    def nested(step):
+        log("outer", step, step)
+        ray.get(ray.remote(num_cpus=0)(logs).remote("inner", [step]))
+
+    def in_a_thread(step):
+        (thread := threading.Thread(target=logs, args=("own thread", [step]))).start()
+        thread.join()
+
+    early, threaded, waits = (
+        Actor.remote(),
+        Actor.options(max_concurrency=4).remote(),
+        Async.remote(),
+    )
+    once = ray.remote(num_cpus=0, max_calls=1)(lambda step: logs("once", [step]) or os.getpid())
+    ray.get(early.do.remote(save_warnings, tmp_path / "warnings"))
+    ray.get(early.do.remote(logs, "before", range(3)))
+    for folder, steps in ("first", range(4)), ("second", range(4, 8)):
+        with log_to(tmp_path / folder, workers=True):
+            calls = [early.do.remote(logs, "early", steps), early.do.remote(in_a_thread, steps[0])]
+            for step in reversed(steps):
+                calls += threaded.do.remote(logs, "threaded", [step]), waits.logs.remote(step)
+            ray.get([*calls, nested.remote(steps[0])])
+            pid = ray.get(once.remote(steps[0]))
+            wait_for(lambda pid=pid: not os.path.exists(f"/proc/{pid}/fd/0"))
+        expected = dict.fromkeys(("early", "threaded", "async"), line(steps))
+        expected |= dict.fromkeys(("outer", "inner", "once", "own thread"), line(steps[:1]))
+        assert curves(tmp_path / folder) == expected
+    ray.get(early.do.remote(logs, "after", range(3)))
+    [warning] = (tmp_path / "warnings").read_text().splitlines()
+    assert "workers=True" in warning
+    assert warned() == []
+    assert "blocking" not in printed()
+
+
+def test_a_mark_has_the_points_of_busy_killed_and_restarted_actors(tmp_path, warned):
+    def keeps_busy():
+        logs("busy", range(3))
+        (tmp_path / "logged").touch()
+        time.sleep(600)
+
+    busy, killed, restarted = (Actor.options(max_restarts=n).remote() for n in (0, 0, 1))
+    with log_to(tmp_path / "run", workers=True):
+        busy.do.remote(keeps_busy)
+        ray.get(killed.do.remote(logs, "killed", range(3)))
+        ray.kill(killed)
+        pid = ray.get(restarted.do.remote(lambda: log("counted", 0) or os.getpid()))
+        os.kill(pid, signal.SIGKILL)
+        ray.get(restarted.do.options(max_task_retries=3).remote(log_series, "counted", [1, 2]))
+        wait_for((tmp_path / "logged").exists)
+        kill_mailbox()
+        mark_checkpoint("saved")
+        assert curves(tmp_path / "run")["busy"] == line(range(3))
+        ray.get(restarted.do.remote(mark_checkpoint, "by an actor"))
+        assert len(list(tmp_path.glob("run/multistep_marks/*"))) == 2
+        ray.get(restarted.do.remote(log, "counted", -1))
+    with log_to(tmp_path / "run", workers=True, resume="by an actor"):
+        ray.get(restarted.do.remote(log, "counted", 3))
+    ray.kill(busy)
+    assert curves(tmp_path / "run")["counted"] == line(range(4))
+    assert [warning for warning in warned() if "did not answer" in warning] == []
+
+
+def test_a_process_that_does_not_answer_is_named_and_waited_for_once(tmp_path, warned, limits):
+    def holds_the_gil():
+        log("a", 1, 1)
+        (tmp_path / "logged").touch()
+        ctypes.PyDLL(None).sleep(600)
+
+    limits(ROLL_PATIENCE=1)
+    with log_to(tmp_path / "run", workers=True):
+        (actor := Actor.remote()).do.remote(holds_the_gil)
+        wait_for((tmp_path / "logged").exists)
+        mark_checkpoint("saved")
+    ray.kill(actor)
+    [warning] = warned()
+    assert f"'Actor {actor._actor_id.hex()[:8]}' did not answer" in warning
+
+
+def test_all_that_a_trial_can_log_works_in_an_actor(tmp_path, warned):
+    def work():
+        adopt_writers()
+        from tensorboardX import SummaryWriter as Theirs
+
+        set_step(7)
+        SummaryWriter(tmp_path / "ours").add_scalar("a", 1, 1)
+        Theirs(str(tmp_path / "theirs")).add_scalar("a", 2, 2)
+        with timed("time"), sub_run("fold"):
+            log("a", 7)
+
+    folder = tmp_path / "run"
+    with log_to(folder, workers=True, trackers=(tracker := Memory()), system_metrics=1):
+        ray.get((actor := Actor.remote()).do.remote(work))
+        ray.get(actor.do.remote(log, "later", 7))
+        wait_for(lambda: "system/memory_mb" in curves(folder / "Actor_0"))
+    shown = {name: curves(folder / name) for name in ("ours", "theirs", "fold")}
+    assert shown == {name: {"a": line([n])} for name, n in zip(shown, (1, 2, 7), strict=True)}
+    assert [readers.steps(curves(folder)[key]) for key in ("time", "later")] == [[7], [7]]
+    assert tracker.run["points"]["fold/a"] == line([7])
+    assert warned() == []
+
+
+def test_a_stall_names_the_actor_that_hangs_and_fails_a_blocked_get(tmp_path):
+    def load_batch():
+        time.sleep(600)
+
+    def generate(number):
+        log("reward", 1, number)
+        return load_batch() if number == 1 else None
+
+    actors = [Actor.remote() for _ in range(3)]
+    rule = Stalled(2, first=60, keys="reward", action="fail")
+    ray.get([actor.do.remote(int) for actor in actors])
+    with pytest.raises(RunFailed) as raised, log_to(tmp_path, workers=True, alerts=[rule]):
+        ray.get([actor.do.remote(generate, n) for n, actor in enumerate(actors)])
+    first, hung, last = (f"Actor {actor._actor_id.hex()[:8]}" for actor in actors)
+    assert f"{hung} is in load_batch (test_workers.py:" in str(raised.value)
+    assert ", ".join(sorted([first, last])) + ", MainThread:" in raised.value.alert.stacks
+    assert set(summarize(tmp_path)["status"]) == {"failed"}
+
+
+def test_a_second_block_and_one_in_a_trial_are_refused_and_a_trial_keeps_its_run(tmp_path):
+    def trial(config):
+        with pytest.raises(RuntimeError, match="inside a Tune trial"):
+            log_to(tmp_path / "second", workers=True).__enter__()
+        log("a", 0)
+
+    with log_to(tmp_path / "first", workers=True):
+        with pytest.raises(RuntimeError, match="already has an open log_to block"):
+            log_to(tmp_path / "second", workers=True).__enter__()
+        assert curves(run(trial, tmp_path)) == {"a": line([0])}
+    assert (curves(tmp_path / "first"), (tmp_path / "second").exists()) == ({}, False)
+
+
+def test_a_driver_that_is_an_actor_is_killed_and_its_workers_outlive_it(tmp_path):
+    def drive(worker, resume):
+        with log_to(tmp_path / "run", workers=True, resume=resume):
+            ray.get(worker.do.remote(log_series, "a", [2, 3] if resume else [0, 1]))
+            mark_checkpoint("saved")
+            if first_time(tmp_path / "killed"):
+                ray.get(worker.do.remote(log, "a", -1))
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    worker = Actor.remote()
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(Actor.remote().do.remote(drive, worker, None))
+    ray.get(ray.remote(num_cpus=0)(drive).remote(worker, "saved"))
+    assert curves(tmp_path / "run") == {"a": line(range(4))}
+
+
+def test_ray_datas_workers(tmp_path):
+    def transform(row):
+        log("a", row["id"], row["id"])
+        return row
+
+    class Stateful:
+        def __call__(self, row):
+            log("b", row["id"], row["id"])
+            return row
+
+    with log_to(tmp_path, workers=True):
+        rows = ray.data.range(20, override_num_blocks=2).map(transform).map(Stateful, concurrency=1)
+        assert len(rows.take_all()) == 20
+    assert curves(tmp_path) == dict.fromkeys("ab", line(range(20)))
