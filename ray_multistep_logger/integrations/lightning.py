@@ -15,6 +15,7 @@ from .._base.extras import needs_extra
 from .._base.folders import to_folders
 from .._base.nested import opened
 from .._files.location import absolute
+from .._hosts.plain.checkpoints import mark_if_in_a_block
 from .._recording import router
 from .._recording.calls import record_hparams
 from .._recording.scope import Scope
@@ -101,6 +102,8 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
         self._trainer, self._offsets = trainer and weakref.ref(trainer), {}
         if trainer and not rank_zero_only.rank:
             self._scope().buffer.step_of_framework = partial(_step_of, self._trainer)
+            if "save_checkpoint" not in vars(trainer.strategy):  # no hook is told a file's name
+                trainer.strategy.save_checkpoint = partial(_mark_and_save, trainer.strategy)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if rank_zero_only.rank:
@@ -145,6 +148,11 @@ class MultiStepLightningLogger(*_BASES):  # type: ignore[misc]
             marked = self._scope().buffer.resumed_steps.get(key)
             self._offsets[key] = _validation_batches(trainer) if marked is None else marked + 1
         return self._offsets[key]
+
+
+def _mark_and_save(strategy: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    mark_if_in_a_block(filepath)
+    return type(strategy).save_checkpoint(strategy, checkpoint, filepath, *args, **kwargs)
 
 
 def _step_of(reference: Any) -> int | None:

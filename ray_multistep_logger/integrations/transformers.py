@@ -2,9 +2,11 @@
 
 import math
 import numbers
+import os
 from typing import Any
 
 from .._base.extras import needs_extra
+from .._hosts.plain.checkpoints import mark_if_in_a_block
 from .._recording import router
 from .._recording.calls import log_dict
 from .._writer.summary_writer import adapters_writer
@@ -32,6 +34,17 @@ class MultiStepTransformersCallback(TrainerCallback):
             if config is not None and hasattr(config, "to_json_string"):
                 self._writer.add_text("model_config", config.to_json_string())
 
+    def _mark_if_due(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """The Trainer may save next, and be killed before `on_save`."""
+        if control and control.should_save:
+            self.on_save(args, state, control)
+
+    on_step_end = on_epoch_end = _mark_if_due
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.is_world_process_zero:
+            mark_if_in_a_block(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if state.is_world_process_zero:
             for key, value in rewrite_logs(_unfiltered(args, logs or {})).items():
@@ -40,6 +53,7 @@ class MultiStepTransformersCallback(TrainerCallback):
                 elif isinstance(value, numbers.Real):
                     new = self._scalars.new({key: value}, state.global_step, router.scope())
                     log_dict(new, state.global_step)
+            self._mark_if_due(args, state, control)
 
 
 def _unfiltered(args: Any, logs: dict[str, Any]) -> dict[str, Any]:

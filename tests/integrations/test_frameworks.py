@@ -82,6 +82,29 @@ def test_transformers_nan_weights_show_as_a_nan_loss(tmp_path):
     assert [alert.step for alert in alerts] == [4]
 
 
+def test_transformers_marks_its_checkpoints_in_a_block(tmp_path, warned):
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+    from ray_multistep_logger.integrations.transformers import MultiStepTransformersCallback
+
+    class Counts(MultiStepTransformersCallback):
+        def on_step_begin(self, args, state, control, **kwargs):
+            log("counted", state.global_step)
+
+    config = GPT2Config(vocab_size=8, n_positions=4, n_embd=4, n_layer=1, n_head=1)
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 80
+    options = {"logging_steps": 1, "save_steps": 2, "report_to": "none"}
+    for saved, steps in (None, 6), (str(tmp_path / "checkpoint-2"), 4):
+        arguments = TrainingArguments(tmp_path, max_steps=steps, **options)
+        trainer = Trainer(GPT2LMHeadModel(config), arguments, train_dataset=data)
+        trainer.add_callback(Counts())
+        with log_to(tmp_path / "run", resume=saved):
+            trainer.train(saved)
+    shown = curves(tmp_path / "run")
+    assert (shown["counted"], readers.steps(shown["train/loss"])) == (line(range(4)), [1, 2, 3, 4])
+    assert warned() == []
+
+
 def test_sb3_gives_what_its_own_output_does(tmp_path):
     import matplotlib.figure
     import torch

@@ -1,5 +1,6 @@
 """The Lightning logger."""
 
+import contextlib
 import importlib
 import pickle
 from dataclasses import dataclass, field
@@ -11,8 +12,8 @@ import torch
 from ray import tune
 
 import readers
-from helpers import first_time
-from ray_multistep_logger import log_to, read_scalars, sub_run, timed
+from helpers import first_time, line
+from ray_multistep_logger import log, log_to, read_scalars, sub_run, timed
 from ray_multistep_logger.integrations.lightning import MultiStepLightningLogger
 from readers import curves, steps
 from tuning import run
@@ -200,3 +201,22 @@ def test_a_timed_loader_is_sharded_and_shuffled_as_the_bare_one_is(tmp_path):
     assert (len(seen), lengths) == (12, [4, 12])
     assert seen[:6] != seen[6:]
     assert len(curves(tmp_path / "run")["wait"]) == 12
+
+
+def test_in_a_block_a_script_needs_only_resume(tmp_path, warned):
+    class Crashes(Model):
+        def training_step(self, batch):
+            self.log("at", float(self.global_step), on_step=True, on_epoch=True)
+            log("counted", self.global_step)
+            if self.global_step == 7 and first_time(tmp_path / "crashed"):
+                raise RuntimeError("on purpose")
+            return super().training_step(batch)
+
+    for _ in range(2):
+        saved = next(tmp_path.glob("checkpoints/*"), None)
+        with contextlib.suppress(RuntimeError), log_to(tmp_path / "run", resume=saved):
+            trainer(tmp_path, 4).fit(Crashes(), ckpt_path=saved)
+    shown = curves(tmp_path / "run")
+    assert shown["counted"] == shown["at_step"] == line(range(12))
+    assert (steps(shown["at_epoch"]), steps(shown["val_step"])) == ([2, 5, 8, 11], [*range(12)])
+    assert warned() == []

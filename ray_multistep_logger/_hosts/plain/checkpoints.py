@@ -91,3 +91,9 @@ def read_history(folder: Location, mark: Mark) -> Curves:
                 points = np.append(rows.astype(POINTS), np.frombuffer(last, POINTS))
                 history.setdefault(sub_run, {})[key] = points[survives(points["step"])].tobytes()
     return history
+
+
+def mark_if_in_a_block(name: str | os.PathLike[str]) -> None:
+    """For an adapter, which may as well be in a trial, or in no run at all."""
+    if router.scope().recorder.mark:
+        mark_checkpoint(name)
