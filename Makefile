@@ -38,7 +38,7 @@ picture: .venv/.dev
 	PYTHONPATH=tests .venv/bin/python docs/take_picture.py
 
 test-oldest: .venv-oldest/.ready .venv-trackers/.ready
-	.venv-oldest/bin/pytest -m "not release" tests/quick tests/tune tests/train \
+	.venv-oldest/bin/pytest -m "not release" tests/quick tests/tune tests/train tests/plain \
 		--numprocesses 2 --dist worksteal
 	.venv-trackers/bin/pytest -m "not release" tests/integrations/test_trackers.py \
 		tests/integrations/test_wandb_server.py --numprocesses 2 --dist worksteal

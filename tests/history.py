@@ -52,6 +52,9 @@ class History:
         self.owned_step = self.set_step
         self.saved_steps = {curve: self.last_step(curve) for curve in self.curves}
 
+    def serials(self):
+        return {point.serial for points in self.curves.values() for point in points.values()}
+
     def leftovers(self, resumed):
         """Give the points of this dead attempt, each with the ranks whose curves are cut back.
 

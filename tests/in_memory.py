@@ -56,6 +56,17 @@ def in_a_task(sub):
         router.enter(outer)
 
 
+@contextlib.contextmanager
+def in_an_actor(member):
+    """A call that has not ended yet."""
+    outer = router.here()
+    member.enter()
+    try:
+        yield
+    finally:
+        router.enter(outer)
+
+
 ROLL = ("enrol", "answer")  # whose answers hold a `Waiting`
 
 
@@ -107,10 +118,10 @@ class Network:
     def run_on(self, node, function, *args):
         return [None]
 
-    def create(self, kind, name, settings=()):
+    def create(self, kind, name, *arguments):
         if self.down or name in self.mailboxes:
             return None
-        return self.mailboxes.setdefault(name, kind(settings))
+        return self.mailboxes.setdefault(name, kind(*arguments))
 
     def find(self, name):
         return self.mailboxes.get(name)
@@ -128,12 +139,20 @@ class Network:
         self.alive.add(made := uuid.uuid4().hex)
         return made, "node", made, "Actor"
 
+    def is_enrolled(self, member):
+        return any(member._process in mailbox._answers for mailbox in self.mailboxes.values())
+
+    def kill_process(self, member):
+        self.alive.remove(member._process.id)
+        member._sender.recorder.abandon()
+        member._answer = member._enrol_again = lambda *_: []
+
     def live_ids(self):
         return self.alive
 
-    def call(self, mailbox, method, *args, waits=False):
+    def call(self, mailbox, method, *args):
         self.calls.append(method)
-        if waits:
+        if method in getattr(mailbox, "WAITING", ()):
             return Waiting(mailbox, method, args)
         ticket = SimpleNamespace(mailbox=mailbox, method=method, args=copied(args), answer=[])
         if not self.frozen and not self._fault():

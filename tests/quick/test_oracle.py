@@ -31,7 +31,7 @@ from ray import tune
 import readers
 from helpers import wait_for
 from history import ITEMS, WINDOW, History, Point, expected, tolerated
-from in_memory import Network, Train, Tune, in_a_task
+from in_memory import Network, Train, Tune, in_a_task, in_an_actor
 from ray_multistep_logger import (
     aggregate,
     flush,
@@ -40,6 +40,7 @@ from ray_multistep_logger import (
     log_series,
     log_text,
     log_to,
+    mark_checkpoint,
     read_scalars,
     set_step,
     sub_run,
@@ -47,6 +48,7 @@ from ray_multistep_logger import (
 from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._files.location import Location
 from ray_multistep_logger._hosts import sub_runs as _sub_runs
+from ray_multistep_logger._hosts.plain.workers import Member
 from ray_multistep_logger._recording import router
 from ray_multistep_logger.alerts import OutOfRange, Stalled
 
@@ -216,12 +218,13 @@ class Oracle(RuleBasedStateMachine):
         self.leftovers += self.history.leftovers(resumed)
         self.history, self.bad_in_a_row, resumed.owned_step = resumed, 0, None
 
-    def check(self, folder, rank):
+    def check(self, folder, rank, skipped=()):
         self.checks.append(
             check := (
                 folder,
                 expected(self.history, rank),
                 tolerated(self.history, self.leftovers, rank),
+                skipped,
             )
         )
         assert_shows(readers.python_server_runs(folder), *check[1:])
@@ -242,7 +245,10 @@ class Oracle(RuleBasedStateMachine):
             self.patch.undo()
 
 
-def assert_shows(shown, wanted, may_stay):
+def assert_shows(shown, wanted, may_stay, skipped=()):
+    shown, wanted = (
+        {c: p for c, p in one.items() if c[1] not in skipped} for one in (shown, wanted)
+    )
     left = {c: [p for p in points if (c, *p) not in may_stay] for c, points in shown.items()}
     assert {curve: points for curve, points in left.items() if points} == wanted
 
@@ -423,13 +429,15 @@ class TrainOracle(Oracle):
 
 
 class BlockOracle(Oracle):
-    """A script is run again in the same folder."""
+    """A script with an actor is killed, and resumes from any of its marks or from none."""
+
+    is_replayed = False  # a mark's curves had been hidden, and only scalars come back
 
     @initialize()
-    def begin(self):
-        self.run = contextlib.ExitStack()
-        self.run.enter_context(log_to(self.folder, **self.rules))
-        self.resume(None)
+    def begin(self, resume=None):
+        self.run, self.actor = contextlib.ExitStack(), None
+        self.run.enter_context(log_to(self.folder, resume=resume, workers=True, **self.rules))
+        self.resume(self.saved.get(resume))
         aggregate("window", "sum", every=WINDOW)
 
     def each_rank(self):
@@ -443,30 +451,71 @@ class BlockOracle(Oracle):
 
     drain = poll
 
+    @rule(key=st.sampled_from(["a", *ITEMS]), count=st.integers(1, 3), is_restarted=OFTEN)
+    def the_actor_counts(self, key, count, is_restarted):
+        """Its call is still running, so only a roll call or its pump sends the points."""
+        self.heal()
+        if is_restarted and self.actor:
+            mark_checkpoint("so that nothing is lost")
+            self.history.save()
+            self.history.owned_step = None
+            self.network.kill_process(self.actor)
+        if is_restarted or not self.actor:
+            self.actor = Member(router.scope().recorder.address().mailbox)
+        with in_an_actor(self.actor), sub_run("actor"):
+            for _ in range(count):
+                point = self.point(self.history.last_step(("actor", key)) + 1)
+                self.history.add(("actor", key), point)
+                record(key, point.value, None)
+
     @rule()
-    def runs_again(self):
+    def saves(self):
+        self.heal()
+        self.history.save()
+        self.saved[name := f"saved/{next(self.serials)}"] = copy.deepcopy(self.history)
+        mark_checkpoint(name)
+
+    @rule(pick=st.none() | st.integers(0), is_killed=st.booleans())
+    def runs_again(self, pick, is_killed):
         self.leave()
+        if is_killed:
+            recorder = router.scope().recorder
+            outlet = recorder._outlet
+            recorder.abandon()
+            self.network.kill()
+            outlet._driver.receiver = None
+            outlet.close()
         self.run.close()
-        self.begin()
+        name = None if pick is None or not self.saved else [*self.saved][pick % len(self.saved)]
+        self.is_replayed |= bool(name and self.saved[name].serials() - self.history.serials())
+        self.begin(name)
+
+    def heal(self):
+        super().heal()
+        if self.actor:
+            wait_for(lambda: flush() or self.network.is_enrolled(self.actor))
 
     def finish(self):
+        self.logs([("", "a", False)])
         self.heal()
         self.history.close()
         self.run.close()
-        self.check(self.folder, 0)
+        kept = self.history.serials()
+        self.leftovers = [one for one in self.leftovers if one[1].serial not in kept]
+        self.check(self.folder, 0, ITEMS * self.is_replayed)
 
 
 def assert_the_default_server_agrees(root, checks):
     def compare():
         shown = read()
-        for folder, wanted, may_stay in checks:
+        for folder, *check in checks:
             inside = {
                 (str((root / run).relative_to(folder)).strip("."), key): points
                 for run, curves in shown.items()
                 if (root / run).is_relative_to(folder)
                 for key, points in curves.items()
             }
-            assert_shows(inside, wanted, may_stay)
+            assert_shows(inside, *check)
 
     def has_loaded():
         with contextlib.suppress(AssertionError):
