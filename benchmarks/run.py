@@ -19,6 +19,7 @@ GROUPS = {
     "memory": ("real_trials", "memory_rows"),
     "checkpoints": ("wiring", "checkpoint_rows"),
     "tasks": ("wiring", "task_rows"),
+    "actors": ("actors", "actor_rows"),
     "trackers": ("wiring", "tracker_rows"),
     "alerts": ("alerting", "alert_rows"),
     "spikes": ("alerting", "spike_rows"),
