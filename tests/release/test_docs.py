@@ -23,6 +23,7 @@ POINTS = {
     "tune 1": {"train/loss": 2000, "ray/tune/accuracy": 20},
     "train 1": {"train/loss": 300},
     "train 2": {"train/loss": 1},
+    "actors 1": {"reward": 20, "loss": 20},
     "steps 1": {"train/loss": 2},
     "sub-runs 1": {"loss": 100},
     "integrations 1": {"loss": 1},
