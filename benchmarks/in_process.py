@@ -160,8 +160,8 @@ def reduce(points, each):
 
     def work():
         for rank in range(2):
-            for at in range(0, len(data), 200_000):
-                reducer.add(rank, Points("", SCALAR, {KEY: data[at : at + 200_000]}))
+            for at in range(0, len(data), size := 10_000 * POINT.size):
+                reducer.add(rank, Points("", SCALAR, {KEY: data[at : at + size]}))
 
     return cpu_microseconds(work, 1000)
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ._base.messages import SCALAR, Attachment, Message, Points
+from ._base.messages import POINT, SCALAR, Attachment, Message, Points
 from ._recording import router
 from ._recording.recorder import Recorder
-from ._recording.track import EXACT_POINT
 
 __all__ = ["capture"]
 
@@ -50,7 +49,7 @@ class _ToList:
 
     def _add_curve(self, sub_run: str, key: str, kind: str, data: Any) -> None:
         if kind == SCALAR:
-            points = [Point(key, value, step) for _, step, value in EXACT_POINT.iter_unpack(data)]
+            points = [Point(key, value, step) for _, step, value in POINT.iter_unpack(data)]
         else:
             points = [
                 Point(key, v.copy() if hasattr(v, "copy") else v, step) for step, _, v in data

@@ -1,6 +1,5 @@
 """What a training process tells the process that writes: one named type for each message."""
 
-import math
 import re
 import struct
 from collections.abc import Iterable
@@ -10,13 +9,13 @@ import numpy as np
 
 from .folders import below, join
 
-POINT = struct.Struct("<dqf")
-"""One scalar: wall time, step, value. TensorBoard shows float32 only, so no more is carried."""
+POINT = struct.Struct("<dqd")
+"""One scalar: wall time, step, value. Only an event file rounds the value to float32."""
 
-POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f4")])
+POINTS = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
 """The same bytes, as numpy sees them."""
 
-STEP = struct.Struct("<8xq4x")
+STEP = struct.Struct("<8xq8x")
 """The same bytes, for the step alone."""
 
 RELATIVE = range(-(2**63) + 2**48, -(2**63) + 2**49)
@@ -197,13 +196,6 @@ class Resume(NamedTuple):
         paths = ((below(folder, sub_run), steps) for sub_run, steps in self.steps.items())
         steps = {path: steps for path, steps in paths if path is not None}
         return self._replace(steps=steps, states={"": self.states.get(folder, {})})
-
-
-def pack_point(wall_time: float, step: int, value: float) -> bytes:
-    try:
-        return POINT.pack(wall_time, step, value)
-    except OverflowError:  # too large for float32
-        return POINT.pack(wall_time, step, math.copysign(math.inf, value))
 
 
 def count_in(kind: str, by_key: dict[str, Any]) -> int:

@@ -1,6 +1,6 @@
 """Long curves travel as the differences between their times and steps, which loses nothing.
 
-That is about a third of the bytes. It matters most in a result: Ray moves one of over 100 KiB
+That is a third to a half of the bytes. It matters most in a result: Ray moves one of over 100 KiB
 through its object store, which takes longer than the logging did.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from .._base import limits
 from .._base.messages import POINT, SCALAR, Message, Points, count_in
 
-_BITS = np.dtype([("time", "<u8"), ("step", "<u8"), ("value", "<u4")])
+_BITS = np.dtype([("time", "<u8"), ("step", "<u8"), ("value", "<f8")])
 _GROWING = ("time", "step")
 
 
@@ -40,15 +40,25 @@ class _Squeezed:
                 table = np.frombuffer(b"".join(map(by_key.pop, keys)), _BITS).reshape(len(keys), -1)
                 gaps = [np.diff(table[field]) for field in _GROWING]  # one that falls wraps round
                 gaps = [gap.astype(np.min_scalar_type(gap.max())) for gap in gaps]
-                tables.append((keys, *(a.tobytes() for a in (table[:, 0], table["value"], *gaps))))
+                arrays = table[:, 0], _narrowest(table["value"]), *gaps
+                tables.append((keys, table.shape[1], *(array.tobytes() for array in arrays)))
         return _expand, (self._points._replace(by_key=by_key), tables)
 
 
+def _narrowest(values: Any) -> Any:
+    """Values that came from tensors are mostly whole in float32."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = values.astype("<f4")
+    return narrow if np.array_equal(narrow, values) else values
+
+
 def _expand(points: Points, tables: list[Any]) -> Points:
-    for keys, firsts, values, *all_gaps in tables:
-        table = np.empty((len(keys), len(values) // 4 // len(keys)), _BITS)
+    for keys, length, firsts, values, *all_gaps in tables:
+        table = np.empty((len(keys), length), _BITS)
         table[:, 0] = np.frombuffer(firsts, _BITS)
-        table["value"] = np.frombuffer(values, "<u4").reshape(table.shape)
+        table["value"] = np.frombuffer(values, f"<f{len(values) // table.size}").reshape(
+            table.shape
+        )
         for field, gaps in zip(_GROWING, all_gaps, strict=True):
             width = len(gaps) // (table.size - len(keys))
             table[field][:, 1:] = np.frombuffer(gaps, f"<u{width}").reshape(len(keys), -1)

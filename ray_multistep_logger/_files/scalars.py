@@ -7,6 +7,7 @@ The events of one key differ in three places only:
 Protobuf leaves the step out when it is 0.
 """
 
+import math
 import operator
 import struct
 from collections.abc import Iterable, Iterator
@@ -25,7 +26,7 @@ from .records import FOOTER_SIZE, HEADER_SIZE, MASK_DELTA, UINT32, header, mask,
 _BULK_FROM = 96  # fewer points than this do not repay numpy's overhead
 _ALONE_FROM = 1000  # a curve with fewer points is encoded together with its neighbours
 _CHUNK = 8192  # points at a time: fits the CPU's cache, and bounds memory
-_RAW_POINT = struct.Struct("<8sq4s")
+_RAW_POINT, _FLOAT = struct.Struct("<8sqd"), struct.Struct("<f")
 _VARINT_LIMITS = np.array([1 << 7 * width for width in range(10)], np.uint64)
 
 
@@ -62,13 +63,17 @@ def summary_field(key: str) -> bytes:
 def encode_few(columns: Iterable[tuple[str, bytes]]) -> bytes:
     parts: list[bytes] = []
     last_step, step_bytes = 0, b""
-    unpack, pack = _RAW_POINT.iter_unpack, UINT32.pack
+    unpack, pack, narrow = _RAW_POINT.iter_unpack, UINT32.pack, _FLOAT.pack
     for key, data in columns:
         middle = summary_field(key)
         for wall_time, step, value in unpack(data):
             if step != last_step:
                 last_step, step_bytes = step, step_field(step)
-            event = b"".join((b"\x09", wall_time, step_bytes, middle, value))
+            try:
+                number = narrow(value)
+            except OverflowError:
+                number = narrow(math.copysign(math.inf, value))
+            event = b"".join((b"\x09", wall_time, step_bytes, middle, number))
             crc = crc32c(event)
             footer = pack(((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
             parts += header(len(event)), event, footer
@@ -117,7 +122,7 @@ def _encode_rows(key: str, points: NDArray[Any], steps: NDArray[np.uint64], widt
 
     value_at = size - 4
     column(1, "<u8")[:] = points["time"].view("<u8")
-    column(value_at, "<u4")[:] = points["value"].view("<u4")
+    column(value_at, "<u4")[:] = _value_bits(points)
     for index in range(width):
         low_bits = (steps >> np.uint64(7 * index)).astype(np.uint8)
         column(10 + index, "u1")[:] = low_bits | 0x80 if index < width - 1 else low_bits
@@ -144,13 +149,13 @@ def _encode_mixed(keys: list[str], per_key: Any, points: NDArray[Any]) -> bytes:
     ends = lengths.cumsum() - FOOTER_SIZE
 
     anywhere(records, "<u8")[ends - sizes + 1] = points["time"].view("<u8")
-    anywhere(records, "<u4")[ends - 4] = points["value"].view("<u4")
+    anywhere(records, "<u4")[ends - 4] = values = _value_bits(points)
     crc, raw = anywhere(records, "<u4")[ends], points.view("u1").reshape(-1, POINT.size)
     tables, last = _crc_tables(int(sizes.max()) // 32 * 32 + 32), (sizes - 1) * 256
     for index in range(8):
         crc ^= tables.take(last - 256 * (1 + index) + raw[:, index], mode="clip")
     for index in range(4):
-        crc ^= _crc_table(3 - index).take(raw[:, 16 + index], mode="clip")
+        crc ^= _crc_table(3 - index).take(values.view("u1")[index::4], mode="clip")
     for index in range(widths.max()):
         at: Any = slice(None) if index < widths.min() else widths > index
         byte = (steps[at] >> np.uint64(7 * index)).astype(np.uint8) & 0x7F
@@ -159,6 +164,11 @@ def _encode_mixed(keys: list[str], per_key: Any, points: NDArray[Any]) -> bytes:
         crc[at] ^= tables.take(last[at] - 256 * (10 + index) + byte, mode="clip")
     anywhere(records, "<u4")[ends] = mask(crc)
     return bytes(records)
+
+
+def _value_bits(points: NDArray[Any]) -> NDArray[np.uint32]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return points["value"].astype("<f4").view("<u4")
 
 
 @lru_cache(maxsize=8)

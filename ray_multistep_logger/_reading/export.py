@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._base import limits
-from .._base.messages import POINTS, SCALAR, Item, pack_point
+from .._base.messages import POINT, POINTS, SCALAR, Item
 from .._base.trouble import Trouble
 from .._files.logs import Spill
 from .._files.reader import StoredItem
@@ -128,7 +128,7 @@ class _Export:
                 ]
         restarts = sorted((note["time"], note["restart"]) for note in self._run.notes("restart"))
         new = [one for one in restarts if position(*one)[0] > held.get(RESTART, NOTHING)[0]]
-        yield [(at // 60, RESTART, pack_point(at, step, 1)) for at, step in new]
+        yield [(at // 60, RESTART, POINT.pack(at, step, 1)) for at, step in new]
 
     def _send_minute(self, due: Iterable[Due]) -> None:
         for _, name, what in due:

@@ -105,12 +105,11 @@ class SubRunBuffer:
 
 
 class Buffer:
-    def __init__(self, *, exact: bool) -> None:
+    def __init__(self) -> None:
         self.sub_runs = {"": SubRunBuffer("", None)}  # parents first
         self.keys = 0  # in all sub-runs
         self.others: list[Message] = []  # what belongs to no curve
         self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
-        self._exact = exact
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
 
     def sub_run(self, name: str) -> SubRunBuffer:
@@ -140,7 +139,7 @@ class Buffer:
                 )
 
         def add(key: str) -> Track:
-            track = Track(key, kind, exact=self._exact)
+            track = Track(key, kind)
             track.count_from = sub_run.resumed_steps.get(key, count_from)
             self.keys += 1
             return sub_run.tracks.setdefault(key, track)

@@ -12,6 +12,7 @@ from .._base.trouble import some_of, warn, warn_once
 from . import router
 from .router import here
 from .scope import Scope
+from .track import pack
 from .windows import Rule
 
 NOT_PLAIN = (KeyError, TypeError, OverflowError, RuntimeError, struct.error)
@@ -34,7 +35,6 @@ def log(key: str, value: Any, step: Any = None) -> None:
             value = AS_FLOAT[type(value)](value)
         if type(step) is int:
             if step > track.last_step:  # most calls, with no test to spare
-                pack = track.pack
                 track += pack(time(), step, value)
                 track.last_step = step
                 return
@@ -43,7 +43,6 @@ def log(key: str, value: Any, step: Any = None) -> None:
             at = AS_INT[type(step)](step)
         elif (at := here().buffer.current.step) is None:  # type: ignore[assignment]
             at = track.last_step + 1
-        pack = track.pack
         point = pack(time(), at, value)
         # Python switches threads at calls only, so the test and the append are one.
         if at > track.last_step or (len(track) < track.room and at == track.last_step):
@@ -64,7 +63,6 @@ def append_plain(scope: Scope, key: str, value: Any, step: Any, now: float) -> b
             value = AS_FLOAT[type(value)](value)
         if type(step) is not int:
             step = AS_INT[type(step)](step)
-        pack = track.pack
         point = pack(now, step, value)
     except NOT_PLAIN:
         return False
@@ -108,7 +106,6 @@ def _log_plain(values: dict[str, Any], step: Any) -> bool:
                 value = AS_FLOAT[type(value)](value)
             if step <= track.last_step and (step < track.last_step or len(track) >= track.room):
                 return False
-            pack = track.pack
             points.append(pack(now, step, value))
             found.append(track)
     except NOT_PLAIN:

@@ -80,7 +80,7 @@ class Recorder:
         self.mark: Callable[[CheckpointReached], None] | None = None  # if Ray does not do that
         self._taken_at = time.monotonic()  # the outlet has all from before, and sees to it
         self.trouble = Trouble()
-        self.buffer = Buffer(exact=exact)
+        self.buffer = Buffer()
         self._sent_state: dict[str, Any] = {}
         self._outlet = outlet
         self._added: float = 0  # bytes since the last take, less what `log` appended itself

@@ -9,7 +9,7 @@ from .._base import checks, limits
 from .._base.folders import join
 from .._base.messages import POINT, RELATIVE, SCALAR, Attachment, Item
 from .recorder import Recorder
-from .track import NO_STEP, Track, pack_many
+from .track import NO_STEP, Track, pack, pack_many
 from .windows import Window
 
 
@@ -65,7 +65,7 @@ class Scope:
         if steps is None:
             checks.to_step(key, (first := self._count(track)) + len(values) - 1)
             steps = np.arange(len(values)) + first
-        data = pack_many(key, now, steps, values, track.exact, self.recorder.trouble)
+        data = pack_many(now, steps, values)
         falls = steps[1:] < steps[:-1] if track.room else steps[1:] <= steps[:-1]
         if self._leaves_order_to_journal():
             falls &= steps[1:] == steps[:-1]
@@ -109,7 +109,7 @@ class Scope:
         if track.window is None and (rule := self.recorder.rules.find(track.key)):
             self._tracks_for(rule.keys(track.key), SCALAR)
             self.recorder.buffer.rules_in_use[track.key] = rule
-            window = Window(track, rule, self.recorder.trouble)
+            window = Window(track, rule)
             track.window = self.buffer.windows.setdefault(
                 track.key, window
             )  # or a quicker thread's
@@ -119,10 +119,7 @@ class Scope:
         """Fail if another thread, or a signal handler, has taken the counted step meanwhile."""
         before = track.last_step
         step = self._count(track) if given is None else given
-        try:
-            point = track.pack(now, step, value)
-        except OverflowError:
-            point = pack_many(track.key, now, step, np.array([value]), False, self.recorder.trouble)
+        point = pack(now, step, value)
         if track.last_step != before:
             return False
         track += point  # Python switches threads at calls only, and there is none since the test

@@ -14,7 +14,7 @@ from .._base import checks
 from . import router
 from .calls import log
 from .router import here
-from .track import NO_STEP
+from .track import NO_STEP, pack
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,6 @@ class Timer:
         if (track := entered.tracks.get(self.key)) is not None:
             if (step := entered.buffer.current.step) is None:
                 step = track.last_step + 1
-            pack = track.pack
             point = pack(time(), step, seconds)
             if step > track.last_step:
                 track += point

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import checks, limits
-from .._base.messages import RELATIVE, SCALAR
+from .._base.messages import POINT, POINTS, RELATIVE, SCALAR
 from .._base.patterns import choose
 from .._base.points import is_relative
-from .._base.trouble import Trouble
-from .track import EXACT_POINT, EXACT_POINTS, Track, pack_many
+from .track import Track, pack_many
 
 _OPERATIONS = ("mean", "sum", "min", "max", "last", "rate")
 
@@ -84,15 +83,13 @@ class _Open(NamedTuple):
 class Window(Track):
     """Takes a key's raw values, at full precision, until they are folded."""
 
-    __slots__ = ("_open", "_partial", "_source_exact", "_trouble", "rule")
+    __slots__ = ("_open", "_partial", "rule")
 
-    def __init__(self, source: Track, rule: Rule, trouble: Trouble) -> None:
-        super().__init__(source.key, SCALAR, exact=True)
+    def __init__(self, source: Track, rule: Rule) -> None:
+        super().__init__(source.key, SCALAR)
         self.rule = rule
         self.last_step, self.count_from = source.last_step, source.count_from
         self.room = limits.WINDOW_BYTES
-        self._source_exact = source.exact
-        self._trouble = trouble
         self._open: _Open | None = None
         self._partial: int | None = None  # the number of a window whose start is not in `_open`
 
@@ -101,16 +98,16 @@ class Window(Track):
         data, held = self.cut(), self._open
         if not data and (held is None or held.written or not closing):
             return {}
-        raw = np.frombuffer(data, EXACT_POINTS)
+        raw = np.frombuffer(data, POINTS)
         by_key = (
             {self.key: self._pack(self.key, raw, raw["value"])} if self.rule.keep and data else {}
         )
         since, carried = (held.since, held.carried) if held else (np.nan, 0.0)
-        if held and held.written and raw["step"][0] != (end := EXACT_POINT.unpack(held.last))[1]:
+        if held and held.written and raw["step"][0] != (end := POINT.unpack(held.last))[1]:
             since, carried, held = end[0], carried + held.total if end[0] <= since else 0.0, None
 
         # The open window goes in front, as one point that has a value for each operation.
-        points = np.frombuffer(held.last + data, EXACT_POINTS) if held else raw
+        points = np.frombuffer(held.last + data, POINTS) if held else raw
         steps, every = points["step"], self.rule.every
         if steps[0] < RELATIVE.stop:  # a task's first counted point begins a window
             steps = steps - is_relative(steps) * (RELATIVE[1] % every)
@@ -150,7 +147,7 @@ class Window(Track):
         return by_key
 
     def _pack(self, key: str, at: Any, values: Any) -> bytes:
-        return pack_many(key, at["time"], at["step"], values, self._source_exact, self._trouble)
+        return pack_many(at["time"], at["step"], values)
 
 
 def _rates(totals: Any, seconds: Any, carried: float) -> tuple[Any, float]:

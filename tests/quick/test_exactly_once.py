@@ -100,8 +100,8 @@ TestDelivery.settings = settings(max_examples=150, stateful_step_count=40)
 @pytest.mark.parametrize(
     "message",
     [
-        points(range(200_000)),
-        Points("", SCALAR, {str(key): bytes(400) for key in range(10_000)}),
+        points(range(170_000)),
+        Points("", SCALAR, {str(key): bytes(408) for key in range(10_000)}),
         Points("", "text", {"a": [Item(step, 0, bytes(1000)) for step in range(4000)]}),
     ],
 )
@@ -116,13 +116,13 @@ def test_a_large_message_is_split_between_points(message):
 
 
 @given(
-    st.lists(st.tuples(st.floats(), st.integers(-(2**63), 2**63 - 1), st.floats(width=32))),
+    st.lists(st.tuples(st.floats(), st.integers(-(2**63), 2**63 - 1), st.floats())),
     st.sampled_from([0, 1, 255, 256, 2**16, 2**32, -1]),
 )
 def test_squeezing_changes_no_bit(odd, gap):
     regular = [(1.8e9 + index * gap / 2**22, index * gap, index) for index in range(2000)]
     data = b"".join(POINT.pack(*point) for point in regular + odd)
-    parts = {"a": data[:20], "b": data[20:8020], "c": data[8020:16020], "d": data[16020:]}
+    parts = {"a": data[:24], "b": data[24:9624], "c": data[9624:19224], "d": data[19224:]}
     message = Points("fold", SCALAR, parts)
     pickled = pickle.dumps(squeezed(message))
     assert pickle.loads(pickled) == message

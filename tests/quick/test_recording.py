@@ -98,11 +98,8 @@ def test_nan_is_kept_and_too_large_warns_once(written, warned):
     assert math.isnan(shown["a"][0][1])
     assert shown["a"][1:] == [(1, math.inf), (2, -math.inf)]
     assert shown["b"] == line(range(3), lambda _: math.inf)
-    assert [("'a'" in w, "'b'" in w, "float32" in w) for w in warned()[:2]] == [
-        (1, 0, 1),
-        (0, 1, 1),
-    ]
-    assert [w.split(": ")[2].split(".")[0] for w in warned()[2:]] == [
+    assert [("'a'" in w, "'b'" in w) for w in warned() if "float32" in w] == [(1, 0), (0, 1)]
+    assert [w.split(": ")[2].split(".")[0] for w in warned() if "float32" not in w] == [
         "'a' is nan at step 0",
         "'b' is inf at step 0",
     ]

@@ -27,11 +27,13 @@ from ray_multistep_logger import (
     log_series,
     log_text,
     log_to,
+    read_scalars,
     sub_run,
 )
 from ray_multistep_logger._base.messages import POINT
 from ray_multistep_logger._runs.trackers import tracker as tracker_module
 from ray_multistep_logger._runs.trackers.thinning import Budget
+from ray_multistep_logger.alerts import OutOfRange
 from readers import curves
 
 
@@ -400,3 +402,14 @@ def test_a_video_is_not_passed_off_as_an_image(tmp_path, warned):
     assert tracker.run["items"] == []
     [warning] = warned()
     assert "takes no video" in warning
+
+
+def test_trackers_and_rules_get_a_value_as_it_was_logged(tmp_path):
+    tracker, alerts = Memory(), []
+    rules = [OutOfRange("tokens", high=1_234_567_890), OutOfRange("share", high=0.1)]
+    with log_to(tmp_path, trackers=[tracker], alerts=rules, on_alert=alerts.append):
+        log("tokens", 1_234_567_891, 0)
+        log_series("share", np.float32([0.1]))
+    assert tracker.run["points"]["tokens"] == [(0, 1_234_567_891)]
+    assert [alert.value for alert in alerts] == [1_234_567_891]
+    assert read_scalars(tmp_path, keys="tokens")["value"].tolist() == [1_234_567_936]

@@ -78,9 +78,9 @@ def test_it_writes_all_that_rays_logger_would(tmp_path, warned):
         "image",
     }
     assert written(MultiStepLoggerCallback()) == theirs
-    words, *infinite = warned()
+    words, infinite, vast = warned()
     assert "ray/tune/words" in words
-    assert ["is inf at step 1" in warning for warning in infinite] == [True, True]
+    assert ("is inf at step 1" in infinite, "written as infinity" in vast) == (True, True)
 
 
 def test_a_reported_nan_is_stored_and_warned_of(tmp_path, warned):

@@ -15,7 +15,7 @@ from ..._base.messages import POINTS
 from ..._runs.journal.order import in_order
 
 # Plain bytes sort and copy several times as quickly as fields. A place's numbers are big-endian.
-_ROW = np.dtype([("place", "S24"), ("point", "V20")])
+_ROW = np.dtype([("place", "S24"), ("point", "V24")])
 
 
 class Pairing:
@@ -84,7 +84,7 @@ class Pairing:
             )
             self._last[rank] = int(parts[-1, 0]), int(steps[-1]), int(parts[-1, 2])
         rows = np.empty(len(points), _ROW)
-        rows["place"], rows["point"] = parts.view("S24")[:, 0], points.view("V20")
+        rows["place"], rows["point"] = parts.view("S24")[:, 0], points.view("V24")
         is_late = self._held[rank] and rows["place"][0] <= self._rows(rank)["place"][-1]
         self._held[rank] += rows.tobytes()
         if is_late:

@@ -76,5 +76,5 @@ def _combine(rows: NDArray[Any], operation: str) -> bytes:
     combined = rows[:, 0].copy()
     combined["time"] = rows["time"].max(axis=1)
     with np.errstate(over="ignore", invalid="ignore"):
-        combined["value"] = OPERATIONS[operation](rows["value"].astype(np.float64), axis=1)
+        combined["value"] = OPERATIONS[operation](rows["value"], axis=1)
     return bytes(combined.tobytes())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._base import checks, limits
-from ..._base.messages import SCALAR, Points, pack_point
+from ..._base.messages import POINT, SCALAR, Points
 from ..._base.nested import leaves
 from ..._base.trouble import warn
 from ..._files.location import Location
@@ -30,7 +30,7 @@ def report_points(metrics: Mapping[Any, Any], step: int) -> Points:
             if isinstance(value, (numbers.Real, np.generic, np.ndarray)):
                 with suppress(TypeError, ValueError):  # a report may hold anything
                     key = checks.to_key(PREFIX + "/".join(map(str, path)))
-                    scalars[key] = pack_point(now, step, checks.to_value(key, value))
+                    scalars[key] = POINT.pack(now, step, checks.to_value(key, value))
     return Points("", SCALAR, scalars)
 
 

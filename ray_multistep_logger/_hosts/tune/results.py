@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._base import checks, limits, summaries
 from ..._base.folders import join
-from ..._base.messages import SCALAR, Item, Points, pack_point
+from ..._base.messages import POINT, SCALAR, Item, Points
 from ..._base.nested import leaves
 from ..._base.trouble import Trouble
 
@@ -48,7 +48,7 @@ class Results:
                 continue
             if (number := value if type(value) is float else _to_number(value)) is not None:
                 if number == number or not nan_is_no_value:
-                    scalars[self._tag(path, SCALAR)] = pack_point(now, step, number)
+                    scalars[self._tag(path, SCALAR)] = POINT.pack(now, step, number)
             elif isinstance(value, (list, tuple, range)) or getattr(value, "shape", None):
                 others += self._array(path, value, step, now)
         return [Points("", SCALAR, scalars), *others]

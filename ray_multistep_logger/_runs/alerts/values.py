@@ -19,9 +19,11 @@ def are_bad(rule: PointRule, points: NDArray[Any]) -> NDArray[np.bool_]:
             -math.inf if rule.low is None else rule.low,
             math.inf if rule.high is None else rule.high,
         )
-        with np.errstate(over="ignore"):  # rounded as the values were, so 0.1 is not over 0.1
-            low, high = np.array(bounds, values.dtype)
-        bad: NDArray[np.bool_] = ~((values >= low) & (values <= high))
+        with np.errstate(over="ignore"):  # so that a tensor's 0.1 is not over 0.1
+            rounded = np.array(bounds, np.float32)
+        bad: NDArray[np.bool_] = ~((values >= bounds[0]) & (values <= bounds[1]))
+        if bad.any():
+            bad &= ~np.isin(values, rounded[np.isfinite(rounded)])
     else:
         bad = ~np.isfinite(values)
     return bad if rule.after_step is None else bad & (points["step"] > rule.after_step)

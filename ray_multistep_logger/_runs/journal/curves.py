@@ -18,7 +18,8 @@ from .marks import Curves, Mark, step_of, steps_of
 from .order import OrderedTail
 
 _OTHER_KIND = "were of another kind, such as image or scalar, than their key's first point"
-_SURELY_FINITE = bytes(set(range(256)) - {0x7F, 0xFF})  # as the last byte of a float32
+_SURELY_FINITE = bytes(b for b in range(256) if b & 0x7F < 0x47)  # as a value's last byte
+_OVERFLOWS = 2.0**128 - 2.0**103  # a float32
 _NONE: dict[str, Any] = {}
 
 
@@ -129,10 +130,17 @@ class AttemptCurves:
             return
         for key, data in by_key.items():
             array = np.frombuffer(data, POINTS)
-            for _, step, value in array[~np.isfinite(array["value"])][:1].tolist():
+            finite = np.isfinite(array["value"])
+            for _, step, value in array[~finite][:1].tolist():
                 self._trouble.warn_of_first_few(
                     "values that are not finite",
                     (self._name, sub_run, key),
                     f"{join(self._name, sub_run)}: {key!r} is {value} at step {step}. "
                     "TensorBoard's own charts may not show that. Its Multistep tab does.",
+                )
+            for value in array["value"][finite & (abs(array["value"]) >= _OVERFLOWS)][:1]:
+                self._trouble.warn_once(
+                    ("too large", key),
+                    f"key {key!r}: a value of {value:.3g} is too large for TensorBoard's float32, "
+                    "and is written as infinity.",
                 )

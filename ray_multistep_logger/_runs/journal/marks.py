@@ -5,7 +5,11 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from ..._base.messages import POINT, STEP, Resume
+import numpy as np
+
+from ..._base.messages import POINT, POINTS, STEP, Resume
+
+_POINTS_BEFORE_0_4 = np.dtype("<f8,<i8,<f4")
 
 Curves = dict[str, dict[str, bytes | int]]
 """By sub-run and key: the last point of a curve that can be cut back, or else its last step."""
@@ -71,6 +75,8 @@ class Mark(NamedTuple):
         stored = json.loads(text)
         for sub_run, part in stored["curves"].items():
             points = base64.b64decode(part["points"])
+            if len(points) < POINT.size * len(part["keys"]):
+                points = np.frombuffer(points, _POINTS_BEFORE_0_4).astype(POINTS).tobytes()
             each = (points[at : at + POINT.size] for at in range(0, len(points), POINT.size))
             stored["curves"][sub_run] = part["steps"] | dict(zip(part["keys"], each, strict=True))
         return cls(**{name: stored[name] for name in cls._fields if name in stored})

@@ -6,7 +6,7 @@ They belong to the run and not to an attempt, so they are in no mark, and are ne
 from collections.abc import Iterable
 
 from ..._base.folders import join
-from ..._base.messages import SCALAR, Readings, Update, pack_point
+from ..._base.messages import POINT, SCALAR, Readings, Update
 from ..._base.trouble import warn_once
 from .marks import Curves
 
@@ -32,7 +32,7 @@ class SystemCurves:
                 f"{join(sub_run, key)!r} is logged by the training code, so system_metrics leaves "
                 "that key out from now on. Give your own value another key.",
             )
-        new = {k: pack_point(wall_time, step, v) for k, v in values.items() if k not in logged}
+        new = {k: POINT.pack(wall_time, step, v) for k, v in values.items() if k not in logged}
         firsts = [key for key in new if (sub_run, key) not in self._begun]
         self._begun.update((sub_run, key) for key in firsts)
         return [Update(sub_run, SCALAR, new, {}, firsts)] * bool(new)

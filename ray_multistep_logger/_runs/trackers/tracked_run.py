@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._base import limits
 from ..._base.hparams import Setting
-from ..._base.messages import ATTACHED, NOTE, SCALAR, Update, bytes_in, count_in, pack_point
+from ..._base.messages import ATTACHED, NOTE, POINT, SCALAR, Update, bytes_in, count_in
 from .feed import Feed, QueuedRun
 from .sent import Sent
 from .tracker import Failure, RunInfo
@@ -43,7 +43,7 @@ class TrackedRun(QueuedRun):
         self._feed.put(self, _Config(config), 0)
 
     def restart(self, step: int) -> None:
-        self.write([Update("", SCALAR, {RESTART: pack_point(time.time(), step, 1)}, {}, [])])
+        self.write([Update("", SCALAR, {RESTART: POINT.pack(time.time(), step, 1)}, {}, [])])
 
     def end(self) -> None:
         if not self.ending:

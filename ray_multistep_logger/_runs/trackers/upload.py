@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._base import summaries
 from ..._base.hparams import Setting
-from ..._base.messages import POINT, POINTS, SCALAR, pack_point
+from ..._base.messages import POINT, POINTS, SCALAR
 from .backlog import CONFIG, Backlog, Call
 from .names import Names
 from .sent import Position, Sent, position
@@ -62,7 +62,7 @@ class Upload:
             self._latest = float(points["time"][-1])
         if last and (count := self._budget.thinned):
             self._budget.thinned = 0
-            self._taken[THINNED] = [np.frombuffer(pack_point(self._latest, 0, count), POINTS)]
+            self._taken[THINNED] = [np.frombuffer(POINT.pack(self._latest, 0, count), POINTS)]
             self._warn(
                 "thinned",
                 f"was sent all but {count:,} points of {self._info.name}, which only the event "
