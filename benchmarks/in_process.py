@@ -22,7 +22,7 @@ from ray_multistep_logger import (
     set_step,
     sub_run,
 )
-from ray_multistep_logger._base.messages import POINT, POINTS, SCALAR, Points
+from ray_multistep_logger._base.messages import POINT, POINTS, SCALAR, Points, Update
 from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._files import folder as event_folder
 from ray_multistep_logger._files.location import Location
@@ -161,7 +161,7 @@ def reduce(points, each):
     def work():
         for rank in range(2):
             for at in range(0, len(data), size := 10_000 * POINT.size):
-                reducer.add(rank, Points("", SCALAR, {KEY: data[at : at + size]}))
+                reducer.add(rank, Update("", SCALAR, {KEY: data[at : at + size]}, {}, []))
 
     return cpu_microseconds(work, 1000)
 

@@ -17,6 +17,7 @@ MOVED = {
     "_messages": "_base.messages",
     "_read": "_reading.scalars",
     "_reading.plots": "_views.charts.figure",
+    "_recording.windows": "_recording.rules",
     "_storage.location": "_files.location",
     "_sub_runs": "_hosts.sub_runs",
     "_train.controller": "_hosts.train.controller",

@@ -88,6 +88,15 @@ def to_value(key: str, value: object) -> float:
         return 1e308 if number > 0 else -1e308
 
 
+def to_weight(key: str, weight: object) -> float | None:
+    if weight is None:
+        return None
+    number = _to_number(key, "weight", weight)
+    if number != number or not 0 <= number <= sys.float_info.max:
+        raise ValueError(f"key {key!r}: the weight must be finite and not negative, got {number}")
+    return float(number)
+
+
 def to_step(key: str, step: Any) -> int:
     if type(step) is not int:
         number = _to_number(key, "step", step)
@@ -160,7 +169,9 @@ def to_array(key: str, values: Any, what: str = "values") -> NDArray[Any]:
 
 def to_series(
     key: str, values: object, steps: object
-) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+) -> tuple[NDArray[Any], NDArray[np.int64] | int | None]:
+    if isinstance(steps, numbers.Number) or getattr(steps, "shape", None) == ():
+        return to_array(key, values).ravel(), to_step(key, steps)
     if steps is None:
         if (ys := to_array(key, values)).ndim != 1:
             raise ValueError(f"key {key!r}: the values must be one-dimensional, got {ys.shape}")

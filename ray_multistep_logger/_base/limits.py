@@ -53,6 +53,10 @@ SEND_EARLY = 8 << 20
 WINDOW_BYTES = 64 << 10
 """Values of one step that wait to be folded into their window. Folding many at once is cheaper."""
 
+EXACT_VALUES = 100_000
+SKETCH_SIZE = 1000
+"""In a window with a percentile. With more, a KLL sketch of this k is within 0.3% in rank."""
+
 FLUSH_PATIENCE = 60.0
 """The longest that a call waits for its recorder's thread, whose own waits are all shorter."""
 
@@ -150,6 +154,9 @@ RELEASE_AFTER = 5.0
 
 PAUSES_EVERY = 2.0
 """How often the driver goes through its trials, to find those that Tune has paused."""
+
+RANK_PATIENCE = 15.0
+"""For a rank's first point of a key that `reduce` has from another, before the user is told."""
 
 MARKS_AWAITED = 1000
 """Checkpoints of one attempt that some streams have reached, and others not."""

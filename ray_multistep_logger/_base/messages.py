@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .folders import below, join
+from .parts import Parts
 
 POINT = struct.Struct("<dqd")
 """One scalar: wall time, step, value. Only an event file rounds the value to float32."""
@@ -49,6 +50,16 @@ class Item(NamedTuple):
     data: Any  # a serialized `Summary`, or for `capture` the value itself
 
 
+class Combined(NamedTuple):
+    """What the new points of a combined curve were made of."""
+
+    key: str  # under which the values were logged
+    how: str | None  # None if no `aggregate` has chosen
+    cut_short: list[int]  # the steps of sums over part of a window
+    not_finite: dict[int, float]  # by step, such a value, where the point may not show it
+    parts: Parts | None  # for Train's `reduce`. A part whose weights are all 0 has no point
+
+
 class Points(NamedTuple):
     """New points of one kind, in one sub-run. The run itself is the sub-run ""."""
 
@@ -57,7 +68,7 @@ class Points(NamedTuple):
     by_key: dict[str, Any]  # in call order: packed `POINT`s for scalars, or else a list of items
     shared: bool = False  # several processes may log there, so points are put in order
     may_repeat: bool = False  # the sender may be retried, so a replaced point is no surprise
-    cut_short: dict[str, list[int]] | None = None  # by key, the steps of sums over part of a window
+    combined: dict[str, Combined] | None = None
 
 
 class Attachment(NamedTuple):
@@ -109,7 +120,7 @@ class Update(NamedTuple):
     redraws: dict[str, Any]  # the whole of a curve from some step on, in place of what it had there
     firsts: list[str]  # keys new to the journal. If an earlier process wrote one, `new` redraws it
     shared: bool = False  # these two are as in `Points`
-    cut_short: dict[str, list[int]] | None = None
+    combined: dict[str, Combined] | None = None
 
     @classmethod
     def of_item(cls, sub_run: str, key: str, kind: str, item: Item) -> "Update":

@@ -11,8 +11,8 @@ from .._delivery.sender import Sender
 from .._recording import router
 from .._recording.recorder import FORKED, Recorder
 from .._recording.router import Entered
+from .._recording.rules import Rules
 from .._recording.scope import Scope
-from .._recording.windows import Rules
 
 _NO_RUN = Recorder(
     None,

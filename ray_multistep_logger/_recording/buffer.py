@@ -9,8 +9,10 @@ from .._base import limits
 from .._base.messages import RELATIVE, SCALAR, Item, Keys, Message, Points
 from .._base.patterns import matches_any
 from .._base.points import first_step, from_array, is_relative, to_array
+from .combiner import Lot
+from .rules import Rule
 from .track import Track
-from .windows import Rule, Window
+from .window import Window
 
 
 class KindError(ValueError):
@@ -62,27 +64,21 @@ class SubRunBuffer:
     def take(self, tracks: list[Track], *, closing: bool, in_task: bool) -> list[Message]:
         """Empty the items and those tracks. `closing` ends their open windows."""
         raw = {track.key: track.cut() for track in tracks if track}
-        folded: dict[str, bytes] = {}
-        cut_short: dict[str, list[int]] = {}
+        folded = Lot({}, {})
         for window in [track.window for track in tracks if track.window is not None]:
-            for key, data in window.take(closing, cut_short).items():
-                folded[key] = folded.get(key, b"") + data
+            window.fold(folded, closing)
         by_kind: dict[str, dict[str, Any]] = {}
         items = self.items[:]
         del self.items[: len(items)]
         for key, kind, item in items:
             by_kind.setdefault(kind, {}).setdefault(key, []).append(item)
+        lots = [(SCALAR, raw, None), (SCALAR, *folded), *((*one, None) for one in by_kind.items())]
         return [
             Points(
-                self.name,
-                kind,
-                self._as_gaps(lot) if in_task else lot,
-                self.shared,
-                in_task,
-                cut_short or None,
+                self.name, kind, self._as_gaps(lot) if in_task else lot, self.shared, in_task, of
             )
-            for kind, lot in [(SCALAR, raw), (SCALAR, folded), *by_kind.items()]
-            if lot
+            for kind, lot, of in lots
+            if lot or of
         ]
 
     def scalar_bytes(self) -> int:
@@ -185,7 +181,7 @@ class Buffer:
         state = {}
         for name, one in list(self.sub_runs.items()):
             windows = list(one.windows.values())
-            one.rate_steps |= {w.key: w.last_step for w in windows if "rate" in w.rule.how}
+            one.rate_steps |= {w.key: w.last_step for w in windows if "rate" in w.combiner.rule.how}
             own = one.current.step, dict(one.writers), dict(one.rate_steps)
             if own != (one.parent and one.parent.current.step, {}, {}):
                 state[name] = own

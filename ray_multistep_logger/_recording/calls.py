@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from math import inf, nan
 from time import time
 from typing import Any
 
@@ -11,15 +12,16 @@ from .._base.messages import POINT, ROW, Config
 from .._base.trouble import some_of, warn, warn_once
 from . import router
 from .router import here
+from .rules import Rule
 from .scope import Scope
 from .track import pack
-from .windows import Rule
+from .window import Window, pack_weighted
 
 NOT_PLAIN = (KeyError, TypeError, OverflowError, RuntimeError, struct.error)
 """What a new key, or anything wrong, raises on a quick path. The checks then name the cause."""
 
 
-def log(key: str, value: Any, step: Any = None) -> None:
+def log(key: str, value: Any, step: Any = None, weight: Any = None) -> None:
     """Record one number at its own step, from any module or thread.
 
     `value` is a Python number, or a numpy, torch or JAX value with one element. It is copied at
@@ -27,8 +29,13 @@ def log(key: str, value: Any, step: Any = None) -> None:
     one that does not is written too, with one warning for the key. Without one, it is that of
     `set_step`, or else the key's last step plus one, from 0.
 
+    With a `weight`, such as its number of tokens, the value is one part of its step's mean.
+
     Raises `TypeError` or `ValueError` for a wrong argument, and never for trouble with delivery.
     """
+    if weight is not None:
+        _log_weighted(key, value, step, weight)
+        return
     try:
         track = here().tracks[key]
         if type(value) is not float:
@@ -55,6 +62,26 @@ def log(key: str, value: Any, step: Any = None) -> None:
     router.scope().scalars({key: checks.to_value(key, value)}, _to_step(key, step), time())
 
 
+def _log_weighted(key: str, value: Any, step: Any, weight: Any) -> None:
+    try:
+        track = here().tracks[key]
+        if type(value) is not float:
+            value = AS_FLOAT[type(value)](value)
+        share = weight if type(weight) in (int, float) else AS_FLOAT[type(weight)](weight)
+        at: Any = here().buffer.current.step if step is None else step
+        if type(at) is int and type(track) is Window and 0 <= share < inf:
+            point = pack_weighted(time(), at, value, nan, at, share)
+            if at > track.last_step or (len(track) < track.room and at == track.last_step):
+                track += point
+                track.last_step = at
+                return
+    except NOT_PLAIN:
+        pass
+    values = {(key := checks.to_key(key)): checks.to_value(key, value)}
+    step, weight = _to_step(key, step), checks.to_weight(key, weight)
+    router.scope().scalars(values, step, time(), weight)
+
+
 def append_plain(scope: Scope, key: str, value: Any, step: Any, now: float) -> bool:
     """`log`'s quick path, for a writer. It records nothing if it gives False."""
     try:
@@ -73,19 +100,22 @@ def append_plain(scope: Scope, key: str, value: Any, step: Any, now: float) -> b
     return False
 
 
-def log_dict(values: Mapping[Any, Any], step: Any = None, *, strict: bool = True) -> None:
+def log_dict(
+    values: Mapping[Any, Any], step: Any = None, *, weight: Any = None, strict: bool = True
+) -> None:
     """Record many numbers at one step. Nested mappings join their keys with "/".
 
     If one entry is wrong, none is recorded. With `strict=False`, entries that hold no number are
-    left out, with one warning that names them.
+    left out, with one warning that names them. `weight` is as for `log`, and the same for all.
     """
-    if type(values) is dict and _log_plain(values, step):
+    if type(values) is dict and weight is None and _log_plain(values, step):
         return
     skipped: list[str] = []
     scalars = checks.to_scalars(values, None if strict else skipped)
-    step, scope = _to_step(next(iter(scalars), ""), step), router.scope()
+    first = next(iter(scalars), "")
+    step, weight, scope = _to_step(first, step), checks.to_weight(first, weight), router.scope()
     if scalars:
-        scope.scalars(scalars, step, time())
+        scope.scalars(scalars, step, time(), weight)
     if new := [key for key in skipped if scope.recorder.trouble.is_new(("skipped", key))]:
         warn(f"log_dict leaves out what is no single number: {some_of(new)}.")
 
@@ -119,15 +149,17 @@ def _log_plain(values: dict[str, Any], step: Any) -> bool:
 def log_series(key: str, values: Any, steps: Any = None) -> None:
     """Record many steps of one key, from two equally long arrays, tensors, lists or ranges.
 
-    With no `steps`, they count on from the key's last, whatever `set_step` says. All the points
-    get the time of this call. If one is wrong, none is recorded.
+    With no `steps`, they count on from the key's last, whatever `set_step` says. With one number,
+    all values are parts of that step, which gives their mean unless `aggregate` says otherwise.
+    All the points get the time of this call. If one is wrong, none is recorded.
     """
     key = checks.to_key(key)
     values, steps = checks.to_series(key, values, steps)
     now, stride = time(), limits.SEND_EARLY // POINT.size  # so that a long one can wait for room
     for at in range(0, len(values), stride):
         part = slice(at, at + stride)
-        router.scope().series(key, values[part], None if steps is None else steps[part], now)
+        its_steps = steps if steps is None or isinstance(steps, int) else steps[part]
+        router.scope().series(key, values[part], its_steps, now)
 
 
 def log_histogram(key: str, value: Any, step: Any = None) -> None:
@@ -180,14 +212,15 @@ def aggregate(
 
     Args:
         keys: A key, or several. `*` matches any text. An exact key wins, and then the first match.
-        how: "mean", "sum", "min", "max", "last" or "rate", or several. The first keeps the key, and
-            the others become `key/max` and so on. A rate is the window's sum, divided by the
-            seconds since the previous window's last point. So the first window has no rate.
+        how: "mean", "sum", "min", "max", "last", "count", "std", "rate" or a percentile such as
+            "p95", or several. The first keeps the key, and the others become `key/max` and so on.
+            A rate is the window's sum, divided by the seconds since the previous window's last
+            point. So the first window has no rate.
         every: A window is the steps with the same `step // every`.
         keep: The key keeps every raw point, and all of `how` are suffixed.
     """
     patterns = [checks.to_key(key) for key in checks.to_several(keys, "keys")]
-    rule, recorder = Rule.check(how, every, keep), router.scope().recorder
+    rule, recorder = Rule.check(patterns, how, every, keep), router.scope().recorder
     if recorder is router.OUTSIDE:
         warn_once(
             "aggregate",

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,8 +15,8 @@ from .._base.trouble import Trouble, warn_once
 from .buffer import Buffer, SubRunBuffer
 from .pulse import Pulse
 from .pump import Job, Pump
+from .rules import Rule, Rules
 from .track import Track
-from .windows import Rule, Rules
 
 FORKED = (
     "points logged in a forked child process, such as a data loader's worker, cannot be "
@@ -64,6 +64,7 @@ class Recorder:
         exact: bool = False,
         in_task: bool = False,
         rules: Rules | None = None,
+        reduce: Mapping[str, str] | None = None,
         home: str = "",
         reason: str | None = _ENDED,
     ) -> None:
@@ -72,6 +73,7 @@ class Recorder:
         self.exact = exact
         self.in_task = in_task
         self.rules = rules or Rules()
+        self.reduce = reduce or {}  # Train's
         self.home = home  # the path of the run's own folder, or its name
         self.reason = reason
         self.resumed = NOT_RESUMED

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from .._base import checks, limits
 from .._base.folders import join
 from .._base.messages import POINT, RELATIVE, SCALAR, Attachment, Item
+from .combiner import Combiner
 from .recorder import Recorder
 from .track import NO_STEP, Track, pack, pack_many
-from .windows import Window
+from .window import Window, pack_weighted
 
 
 class Scope:
@@ -39,15 +40,17 @@ class Scope:
         if track is not None and track.last_step == step:
             track.last_step -= 1
 
-    def scalars(self, values: dict[str, float], step: int | None, now: float) -> None:
+    def scalars(
+        self, values: dict[str, float], step: int | None, now: float, weight: float | None = None
+    ) -> None:
         recorder = self.recorder
         if recorder.refuses():
             return
         step = self.buffer.current.step if step is None else step
         tracks = self._tracks_for(values, SCALAR)
         for value, own in zip(values.values(), tracks, strict=True):
-            track = self._taker(own)
-            while not self._append(track, value, step, now):
+            track = self._taker(own, step, is_part=weight is not None)
+            while not self._append(track, value, step, now, weight):
                 pass
             if track.count_from is None and not (recorder.exact or recorder.eager):
                 recorder.buffer.open_track(self.buffer, track)
@@ -55,17 +58,16 @@ class Scope:
                 recorder.empty_buffer()
         recorder.after_call(self.buffer, tracks, len(tracks) * POINT.size)
 
-    def series(
-        self, key: str, values: NDArray[Any], steps: NDArray[np.int64] | None, now: float
-    ) -> None:
+    def series(self, key: str, values: NDArray[Any], steps: Any, now: float) -> None:
+        """`steps` is an array, or one for all values, or None."""
         if self.recorder.refuses():
             return
         [own] = self._tracks_for([key], SCALAR)
-        track = self._taker(own)
+        track = self._taker(own, steps, is_part=isinstance(steps, int))
         if steps is None:
             checks.to_step(key, (first := self._count(track)) + len(values) - 1)
             steps = np.arange(len(values)) + first
-        data = pack_many(now, steps, values)
+        data, steps = pack_many(now, steps, values), np.atleast_1d(steps)
         falls = steps[1:] < steps[:-1] if track.room else steps[1:] <= steps[:-1]
         if self._leaves_order_to_journal():
             falls &= steps[1:] == steps[:-1]
@@ -104,22 +106,28 @@ class Scope:
         count_from = RELATIVE[0] if self.recorder.in_task else self.recorder.resumed.count_from
         return self.recorder.buffer.tracks_for(self.buffer, keys, kind, count_from)
 
-    def _taker(self, track: Track) -> Track:
-        """Give the key's window, if a rule says that it has one."""
-        if track.window is None and (rule := self.recorder.rules.find(track.key)):
-            self._tracks_for(rule.keys(track.key), SCALAR)
-            self.recorder.buffer.rules_in_use[track.key] = rule
-            window = Window(track, rule)
-            track.window = self.buffer.windows.setdefault(
-                track.key, window
-            )  # or a quicker thread's
+    def _taker(self, track: Track, step: Any, *, is_part: bool) -> Track:
+        """Give the key's window, if a rule says that it has one, or the value is part of a mean."""
+        recorder, key = self.recorder, track.key
+        if track.window is None and ((rule := recorder.rules.find(key)) or is_part):
+            window = Window(track, Combiner(key, rule, recorder.reduce))
+            self._tracks_for(window.combiner.rule.keys(key), SCALAR)
+            recorder.buffer.rules_in_use[key] = window.combiner.rule
+            track.window = self.buffer.windows.setdefault(key, window)  # or a quicker thread's
+            self.open_tracks.pop(key, None)
+            if track.window is window and not rule:  # a value with no weight has weight 1
+                window += track.take_back(step)
         return track if track.window is None else track.window
 
-    def _append(self, track: Track, value: float, given: int | None, now: float) -> bool:
+    def _append(
+        self, track: Track, value: float, given: int | None, now: float, weight: float | None
+    ) -> bool:
         """Fail if another thread, or a signal handler, has taken the counted step meanwhile."""
         before = track.last_step
         step = self._count(track) if given is None else given
         point = pack(now, step, value)
+        if weight is not None:
+            point = pack_weighted(now, step, value, np.nan, step, weight)
         if track.last_step != before:
             return False
         track += point  # Python switches threads at calls only, and there is none since the test

@@ -18,12 +18,13 @@ pack = POINT.pack
 class Track(bytearray):
     """Keys of other kinds have one too, which stays empty."""
 
-    __slots__ = ("count_from", "key", "kind", "last_step", "room", "taken", "window")
+    __slots__ = ("count_from", "key", "kind", "last_cut", "last_step", "room", "taken", "window")
 
     def __init__(self, key: str, kind: str) -> None:
         self.key = key
         self.kind = kind
         self.last_step = NO_STEP
+        self.last_cut = b""  # the last point that was taken
         # After a resume, the step to count on from, until the key's own points are past doubt.
         self.count_from: int | None = None
         self.room = 0  # up to this length, `log` may append a point that repeats the last step
@@ -39,8 +40,17 @@ class Track(bytearray):
         """One thread at a time, while any number go on logging."""
         data = bytes(self)
         del self[: len(data)]
-        self.taken += len(data)
+        self.taken, self.last_cut = self.taken + len(data), data[-POINT.size :]
         return data
+
+    def take_back(self, step: int | None) -> bytes:
+        """Give the points that it ends in at a step, or else the last, which has left already."""
+        if step != self.last_step:
+            return b""
+        steps = np.frombuffer(data := bytes(self), POINTS)["step"]
+        first = int(np.flatnonzero(np.append(True, steps != step))[-1]) * POINT.size
+        del self[first:]
+        return data[first:] or self.last_cut
 
 
 def pack_many(times: Any, steps: Any, values: Any) -> bytes:

@@ -34,7 +34,7 @@ def allow_log_in_compile() -> None:
             f"2.13 can ({error}). Upgrade torch, or return the value and log it outside."
         ) from error
 
-    schema = "(str key, Tensor value, SymInt? step, Tensor? step_tensor) -> ()"
+    schema = "(str key, Tensor value, SymInt? step, Tensor? step_tensor, Tensor? weight) -> ()"
     tags = [torch.Tag.cudagraph_unsafe]  # it reads the value on the host
     operator = torch.library.custom_op(
         "multistep::log", _log, mutates_args=(), schema=schema, tags=tags
@@ -44,8 +44,8 @@ def allow_log_in_compile() -> None:
     substitute(log)(_log_in_graph)
 
 
-def _log(key: str, value: Any, step: int | None, step_tensor: Any) -> None:
-    log(key, value, step if step_tensor is None else step_tensor)
+def _log(key: str, value: Any, step: int | None, step_tensor: Any, weight: Any) -> None:
+    log(key, value, step if step_tensor is None else step_tensor, weight)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -59,12 +59,13 @@ def _make_room_for(key: str) -> None:
         torch._dynamo.config.recompile_limit += 2
 
 
-def _log_in_graph(key: str, value: Any, step: Any = None) -> None:
+def _log_in_graph(key: str, value: Any, step: Any = None, weight: Any = None) -> None:
     _make_room_for(key)
+    weight = None if weight is None else _to_tensor(weight)
     if step is None or isinstance(step, int):
-        torch.ops.multistep.log(key, _to_tensor(value), step, None)
+        torch.ops.multistep.log(key, _to_tensor(value), step, None, weight)
     else:
-        torch.ops.multistep.log(key, _to_tensor(value), None, _to_tensor(step))
+        torch.ops.multistep.log(key, _to_tensor(value), None, _to_tensor(step), weight)
 
 
 def _to_tensor(number: Any) -> Any:

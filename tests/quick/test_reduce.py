@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from ray_multistep_logger import MultiStepTrainCallback
 from ray_multistep_logger._base import limits as _limits
-from ray_multistep_logger._base.messages import POINT, SCALAR, Points
+from ray_multistep_logger._base.messages import POINT, SCALAR, Update
 from ray_multistep_logger._base.trouble import Trouble
 from ray_multistep_logger._hosts.train.reduce import Reducer
 
 
 def add(reducer, rank, key, points):
     data = b"".join(POINT.pack(0, *point) for point in points)
-    combined = reducer.add(rank, Points("", SCALAR, {key: data}))
+    combined = reducer.add(rank, Update("", SCALAR, {key: data}, {}, []))
     return [(key, *p[1:]) for lot in combined for p in POINT.iter_unpack(lot.by_key[key])]
 
 
@@ -97,7 +97,7 @@ def test_a_silent_rank_warns_once_holds_nothing_back_and_bounds_memory(warned, m
         assert reducer.size <= 5000
     reducer.close()
     [warning] = warned()
-    assert "rank 1 did not log 'one' at step 0" in warning
+    assert "has 'one', but rank 1 has not logged that key at all" in warning
 
 
 @pytest.mark.parametrize("options", [{"ranks": 0}, {"reduce": {"a": "median"}}, {"reduce": "mean"}])

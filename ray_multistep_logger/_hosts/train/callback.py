@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ..._base import checks, limits
+from ..._base import checks, limits, parts
 from ..._base.trouble import warn_once
 from ..._recording import router
 from ..._runs.alerts.monitor import OnAlert, Rule
@@ -15,7 +15,6 @@ from ..sub_runs import entered_path
 from ..tune.ray_api import live_trainable, paths_of_trainable
 from . import ray_api
 from .controller import Controller, EnclosingTrial, TrainOptions
-from .reduce import OPERATIONS
 from .worker import RankSetup, Worker
 
 # Ray gives each run's controller, and each worker, a process of its own. With the state here, the
@@ -36,8 +35,8 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
         live_interval: Seconds within which points reach the event file. With None they wait for
             a report, a `flush()` or the worker's end.
         ranks: Whether each rank gets a TensorBoard run ("all"), or only the first ("rank0").
-        reduce: Keys to combine over all ranks into a run `all_ranks`, each with "mean", "sum",
-            "min" or "max". `*` matches any text. An exact key wins, and then the first match.
+        reduce: Keys to combine over all ranks into a run `all_ranks`, each with a statistic of
+            `aggregate`. `*` matches any text. An exact key wins, and then the first match.
         hparams: Whether `train_loop_config` makes a row of the HParams tab: always ("all"), never
             ("none"), or unless a Tune trial's row has it ("searched"). Credentials are left out.
         trackers: Destinations beside the event files. Ranks are prefixes of the keys there.
@@ -58,7 +57,7 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
         log_dir: str | os.PathLike[str] | None = None,
         live_interval: float | None = limits.LIVE_INTERVAL,
         ranks: Literal["all", "rank0"] = "all",
-        reduce: Mapping[str, Literal["mean", "sum", "min", "max"]] | None = None,
+        reduce: Mapping[str, str] | None = None,
         hparams: Literal["searched", "all", "none"] = "searched",
         trackers: Sequence[Tracker] | None = None,
         alerts: Sequence[Rule] | None = None,
@@ -71,8 +70,8 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
             raise TypeError(f"reduce must map keys to operations, got {checks.describe(reduce)}")
         rules = {checks.to_key(key): str(how) for key, how in (reduce or {}).items()}
         for key, how in rules.items():
-            if how not in OPERATIONS:
-                raise ValueError(f"reduce[{key!r}] must be one of {list(OPERATIONS)}, got {how!r}")
+            if not parts.is_statistic(how):
+                raise ValueError(f"reduce[{key!r}] must be one of {parts.NAMES}; got {how!r}")
         options = TrainOptions.check(
             log_dir=log_dir,
             live_interval=live_interval,

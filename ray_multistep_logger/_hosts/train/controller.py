@@ -10,7 +10,6 @@ from ..._base.messages import (
     SCALAR,
     CheckpointReached,
     Message,
-    Points,
     State,
     Update,
     under,
@@ -132,7 +131,7 @@ class Controller:
             may_be_killed=may_be_killed,
             stall_keys=sum((one.stall_keys for one in watchers), ()),
         )
-        return RankSetup(address, resume, self._senders)
+        return RankSetup(address, resume, self._senders, self.options.reduce)
 
     def add_report(self, metrics: list[dict[str, Any]], report: Any) -> None:
         if metrics is self._last_report:  # the callback was given twice
@@ -143,7 +142,7 @@ class Controller:
             points = reports.report_points(reported, self._reports)
             if self._trial:
                 self._trial.hear([points])
-            self._combine(rank, self._run.report(under(rank_folder(rank), [points])), HOST)
+            self._combine(self._run.report(under(rank_folder(rank), [points])), HOST)
         if ray_api.has_validation(report):
             self._validating.append((self._reports, report.metrics, dict(report.metrics)))
         if report.checkpoint:
@@ -152,6 +151,7 @@ class Controller:
     def poll(self) -> None:
         self._receiver.drain()
         self._plot_validations()
+        self._reducer.poll()
         if self._relay:
             self._relay.poll()
 
@@ -210,22 +210,20 @@ class Controller:
         if self._trial and origin.attempt == self._journal.attempt:
             self._trial.hear(under(folder, messages))
         updates = self._run.receive(messages, origin, folder)
-        self._combine(int(folder.removeprefix(RANK_PREFIX)), updates, _ALL_RANKS)
+        self._combine(updates, _ALL_RANKS)
         match messages[-1:]:
             case [CheckpointReached(number)] if origin.attempt == self._journal.attempt:
                 # Nothing later can have been combined yet.
                 if len(marks.reached_by(number) - {HOST}) == self._senders:
                     self._journal.write(under(_ALL_RANKS, messages[-1:]), _ALL_RANKS)
 
-    def _combine(self, rank: int, updates: list[Update], stream: str) -> None:
+    def _combine(self, updates: list[Update], stream: str) -> None:
         combined: list[Message] = []
         for update in updates:
             if update.kind == SCALAR:
-                shared, sub_run = (
-                    self._journal.is_shared(update.sub_run),
-                    update.sub_run.partition("/")[2],
-                )
-                combined += self._reducer.add(rank, Points(sub_run, SCALAR, update.new, shared))
+                folder, _, sub_run = update.sub_run.partition("/")
+                rank = int(folder.removeprefix(RANK_PREFIX))
+                combined += self._reducer.add(rank, update._replace(sub_run=sub_run))
         if combined:
             self._journal.write(under(_ALL_RANKS, combined), stream)
 

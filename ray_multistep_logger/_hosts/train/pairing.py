@@ -5,17 +5,18 @@ In a shared sub-run, where points come in any order and replace each other, it i
 """
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._base.messages import POINTS
+from ..._base.parts import Parts
 from ..._runs.journal.order import in_order
 
 # Plain bytes sort and copy several times as quickly as fields. A place's numbers are big-endian.
-_ROW = np.dtype([("place", "S24"), ("point", "V24")])
+_ROW = np.dtype([("place", "S24"), ("serial", "<i8")])
 
 
 class Pairing:
@@ -24,55 +25,82 @@ class Pairing:
     def __init__(self, ranks: int, shared: bool, on_gap: Callable[[int, int], None]) -> None:
         self._held = [bytearray() for _ in range(ranks)]  # rows, in order
         self._last = [(0, -(2**63), -1)] * ranks
+        # Each rank's points or parts as they came, with the serial number of the first.
+        self._lots: list[deque[tuple[int, Any]]] = [deque() for _ in range(ranks)]
+        self._serials = [0] * ranks
+        self._size = 0  # of the lots
         self._shared = shared
         self._on_gap = on_gap
 
     def size(self) -> int:
-        return sum(map(len, self._held))
+        return self._size + sum(map(len, self._held))
 
-    def add(self, rank: int, points: NDArray[Any], reach: int) -> NDArray[Any]:
-        """Give a row for each place that is now complete, with a column for each rank.
+    def silent_ranks(self) -> list[int]:
+        return [rank for rank, count in enumerate(self._serials) if not count]
+
+    def add(self, rank: int, lot: Any, reach: int, *, samples: bool) -> Parts | None:
+        """Take points or parts, and give a part of all ranks for each place that is now complete.
 
         In a shared sub-run, a late point can go back `reach` points, so that many are kept.
         """
-        places = self._hold(rank, points)
+        places, ranks = self._hold(rank, lot), range(len(self._held))
         if not all(self._held):
-            return np.empty((0, len(self._held)), POINTS)
-        found = [self._find(rank, places) for rank in range(len(self._held))]
-        complete = np.flatnonzero(np.all([matches for _, matches in found], axis=0))
-        rows = np.stack([own for own, _ in found], axis=1).take(complete, axis=0)
+            return None
+        found, merged = [self._find(rank, places) for rank in ranks], None
+        if count := int((complete := np.all([matches for _, matches in found], axis=0)).sum()):
+            each = [self._parts(rank, found[rank][0][complete], samples) for rank in ranks]
+            order = np.arange(count * len(ranks)).reshape(len(ranks), -1).T.ravel()
+            merged = Parts.joined(each)[order].merged(np.arange(count) * len(ranks))
         kept = reach if self._shared else 0
         if min(map(len, self._held)) > 2 * kept * _ROW.itemsize:  # no rank can go back further
-            self.give_up(min(self._rows(r)["place"][-1 - kept] for r in range(len(self._held))))
-        return rows.view(POINTS)
+            self.give_up(min(self._rows(rank)["place"][-1 - kept] for rank in ranks))
+        return merged
 
     def give_up(self, until: bytes = b"\xff") -> None:
         """Forget the places up to one, or all, and tell of the first that a rank lacks."""
         old = []
-        for rank, held in enumerate(self._held):
+        for rank, (held, lots) in enumerate(zip(self._held, self._lots, strict=True)):
             size = bisect_right(self._rows(rank)["place"], until) * _ROW.itemsize
-            old.append(np.frombuffer(held[:size], _ROW))
+            old.append(np.frombuffer(held[:size], _ROW)["place"])
             del held[:size]
-        if len({rows["place"].tobytes() for rows in old}) > 1:
-            every = in_order(np.concatenate(old), "place")
-            rank = next(rank for rank, rows in enumerate(old) if len(rows) < len(every))
-            missing = every["point"][~np.isin(every["place"], old[rank]["place"])]
-            self._on_gap(rank, missing.view(POINTS)["step"][0])
+            serials = self._rows(rank)["serial"][: None if self._shared else 1].copy()
+            oldest = serials.min(initial=self._serials[rank])
+            while lots and lots[0][0] + len(lots[0][1]) <= oldest:
+                self._size -= lots.popleft()[1].nbytes
+        if len({places.tobytes() for places in old}) > 1:
+            every = np.unique(np.concatenate(old))
+            rank = next(rank for rank, places in enumerate(old) if len(places) < len(every))
+            missing = every[~np.isin(every, old[rank])]
+            self._on_gap(rank, int(missing.view(">u8")[1]) - 2**63)
+
+    def _parts(self, rank: int, serials: NDArray[Any], samples: bool) -> Parts:
+        low, high, found = serials.min(), serials.max() + 1, []
+        for first, lot in self._lots[rank]:
+            if first >= high:
+                break
+            if first + len(lot) > low:
+                lot = lot[max(0, low - first) : high - first]
+                is_raw = not isinstance(lot, Parts)
+                found.append(Parts.of(lot, np.arange(len(lot)), samples=samples) if is_raw else lot)
+        return Parts.joined(found)[serials - low]
 
     def _rows(self, rank: int) -> NDArray[Any]:
         return np.frombuffer(self._held[rank], _ROW)
 
     def _find(self, rank: int, places: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Give a point of the rank's for each place, and whether it really is at that place."""
+        """Give a serial number of the rank's for each place, and whether it is that place's."""
         rows = self._rows(rank)
         first = min(bisect_left(rows["place"], places[0]), len(rows) - 1)
         rows = rows[first : bisect_right(rows["place"], places[-1]) + 1]
         if rows["place"][: len(places)].tobytes() == places.tobytes():  # as a rule
-            return rows["point"][: len(places)].copy(), np.ones(len(places), bool)
+            return rows["serial"][: len(places)].copy(), np.ones(len(places), bool)
         rows = rows.take(rows["place"].searchsorted(places), mode="clip")
-        return rows["point"], rows["place"] == places
+        return rows["serial"], rows["place"] == places
 
-    def _hold(self, rank: int, points: NDArray[Any]) -> NDArray[Any]:
+    def _hold(self, rank: int, lot: Any) -> NDArray[Any]:
+        points, first = lot.rows if isinstance(lot, Parts) else lot, self._serials[rank]
+        self._lots[rank].append((first, lot))
+        self._serials[rank], self._size = first + len(lot), self._size + lot.nbytes
         steps, parts = points["step"], np.zeros((len(points), 3), ">u8")
         parts[:, 1] = steps.view("<u8") ^ np.uint64(2**63)
         if not self._shared:
@@ -84,7 +112,7 @@ class Pairing:
             )
             self._last[rank] = int(parts[-1, 0]), int(steps[-1]), int(parts[-1, 2])
         rows = np.empty(len(points), _ROW)
-        rows["place"], rows["point"] = parts.view("S24")[:, 0], points.view("V24")
+        rows["place"], rows["serial"] = parts.view("S24")[:, 0], first + np.arange(len(points))
         is_late = self._held[rank] and rows["place"][0] <= self._rows(rank)["place"][-1]
         self._held[rank] += rows.tobytes()
         if is_late:

@@ -34,7 +34,7 @@ class ToTrial:
         self._moved: set[Keys] = set()
 
     def write(self, updates: list[Update]) -> None:
-        self._outbox.add([Relayed(updates)])
+        self._outbox.add([Relayed(list(map(_without_parts, updates)))])
 
     def hear(self, messages: list[Message]) -> None:
         if self.address.stall_timeout_s:
@@ -63,3 +63,8 @@ class ToTrial:
         self._outbox.add([Workers(None)])
         self._outbox.close()
         self._outbox.warn_of_unsent()
+
+
+def _without_parts(update: Update) -> Update:
+    combined = {key: one._replace(parts=None) for key, one in (update.combined or {}).items()}
+    return update._replace(combined=combined)

@@ -1,5 +1,6 @@
 """One rank's side of a Train run."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._base import limits
@@ -17,6 +18,7 @@ class RankSetup(NamedTuple):
     address: Address  # each rank fills in its own run
     resume: Resume | None
     senders: int  # the ranks from this one on log nothing
+    reduce: Mapping[str, str] | None = None
 
 
 class Worker:
@@ -32,7 +34,7 @@ class Worker:
         self._reports = 0
         self._has_checkpoint = False
         resume = setup.resume and setup.resume.inside(address.run)
-        self.sender = Sender(address, resume) if rank < setup.senders else None
+        self.sender = Sender(address, resume, reduce=setup.reduce) if rank < setup.senders else None
         router.set_run(self.sender.recorder if self.sender else router.MUTED)
         if self.sender:
             self._any_has_checkpoint(0)  # so that the mailbox knows that it has missed no report

@@ -21,7 +21,7 @@ from ..._delivery.sender import Sender
 from ..._recording import router
 from ..._recording.pulse import Pulse
 from ..._recording.recorder import Recorder
-from ..._recording.windows import Rules
+from ..._recording.rules import Rules
 from . import carrier, ray_api
 
 _WRAPPED = ("step", "log_result", "save_checkpoint", "load_checkpoint", "reset_config", "cleanup")

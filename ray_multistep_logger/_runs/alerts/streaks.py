@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base import limits
-from ..._base.messages import POINTS, Update
-from ...alerts import OutOfRange, Spike
+from ..._base.messages import POINT, POINTS, Update
+from ...alerts import NotFinite, OutOfRange, Spike
 from ..journal.marks import Curves, Mark
 from ..journal.order import in_order
 from .spikes import Norm
@@ -84,9 +84,14 @@ class Streaks:
     def add(self, update: Update, by_key: dict[str, bytes]) -> Iterator[Streak]:
         """`by_key` is the part of the update that the rule is for."""
         sub_run, begun = update.sub_run, self._begun.setdefault(update.sub_run, set())
-        for key in by_key.keys() & (update.cut_short or {}):
-            steps = self._cut_short.setdefault(_family(sub_run, key), [])
-            steps[:] = (steps + (update.cut_short or {})[key])[-limits.LATE_POINTS :]
+        for key, made in (update.combined or {}).items():
+            if made.cut_short and key in by_key:
+                steps = self._cut_short.setdefault(_family(sub_run, key), [])
+                steps[:] = (steps + made.cut_short)[-limits.LATE_POINTS :]
+            if made.not_finite and key in by_key and isinstance(self._rule, NotFinite):
+                points = POINT.iter_unpack(by_key[key])
+                found = (POINT.pack(t, at, made.not_finite.get(at, v)) for t, at, v in points)
+                by_key[key] = b"".join(found)
         is_plain = not update.shared and begun.issuperset(by_key)
         if is_plain and not isinstance(self._rule, Spike):  # many keys are judged at once
             everything = np.frombuffer(b"".join(by_key.values()), POINTS)

@@ -41,11 +41,14 @@ class AttemptCurves:
         """Give the update, and where each of its curves now ends."""
         sub_run, kind = points.sub_run, points.kind
         shared = points.shared or sub_run in self.shared
-        update = Update(sub_run, kind, dict(points.by_key), {}, [], shared, points.cut_short)
+        update = Update(sub_run, kind, dict(points.by_key), {}, [], shared, points.combined)
         if shared:
             self.shared.add(sub_run)
             for key in points.by_key:
                 self._enter(update, key, sender, shared=True, may_repeat=points.may_repeat)
+        elif points.combined:  # a window that is opened again replaces its point
+            for key in points.by_key:
+                self._enter(update, key, sender, shared=False)
         elif not (begun := self._begun.setdefault((sub_run, sender), set())).issuperset(update.new):
             for key in [key for key in update.new if key not in begun]:
                 self._enter(update, key, sender, shared=False)

@@ -129,7 +129,7 @@ class Journal:
                 case Points():
                     update, last = self._curves.add(message, sender or stream)
                     self.marks.add(stream, update, last)
-                    if update.new:
+                    if update.new or update.combined:
                         updates.append(update)
                 case Attachment():
                     updates.append(Update.of_item(*message))
@@ -146,9 +146,6 @@ class Journal:
         for one in readings:
             self.emit(self.system.add(one, known) if self.system else [])
         return updates
-
-    def is_shared(self, sub_run: str) -> bool:
-        return sub_run in self._curves.shared
 
     def emit(self, updates: list[Update]) -> None:
         """Hand updates to the back ends, as they are."""

@@ -1,0 +1,201 @@
+"""Partial results that can be merged, and every statistic that is made of them.
+
+A window in a process, one key from many actors, and one key from Train's ranks all end as parts.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import limits
+
+_SUMS = ("count", "weight", "weighted", "spread", "total", "samples")
+_ROW = np.dtype(
+    [
+        ("time", "<f8"),
+        ("step", "<i8"),
+        ("count", "<i8"),  # of the values whose weight is not 0. No other field has the rest
+        ("weight", "<f8"),
+        ("weighted", "<f8"),  # the sum of each value times its weight
+        ("spread", "<f8"),  # the same, of the squared distances from the part's own mean
+        ("total", "<f8"),
+        ("low", "<f8"),
+        ("high", "<f8"),
+        ("last", "<f8"),
+        ("samples", "<i8"),
+    ]
+)
+_STATISTICS: dict[str, Callable[[Any], Any]] = {
+    "mean": lambda rows: rows["weighted"] / rows["weight"],
+    "sum": lambda rows: rows["total"],
+    "min": lambda rows: rows["low"],
+    "max": lambda rows: rows["high"],
+    "last": lambda rows: np.where(np.isnan(rows["low"]), np.nan, rows["last"]),
+    "count": lambda rows: rows["count"].astype(float),
+    "std": lambda rows: np.sqrt(rows["spread"] / rows["weight"]),
+}
+NAMES = f"{', '.join(map(repr, _STATISTICS))} or a percentile from 'p0' to 'p100', such as 'p99.9'"
+
+
+def is_percentile(name: str | None) -> bool:
+    return bool(re.fullmatch(r"p(100|[0-9]{1,2}(\.[0-9]+)?)", name or ""))
+
+
+def is_statistic(name: str) -> bool:
+    return name in _STATISTICS or is_percentile(name)
+
+
+def starts_of(groups: NDArray[Any]) -> NDArray[np.intp]:
+    """Give the index at which each stretch of equal numbers begins."""
+    return np.flatnonzero(np.append(True, groups[1:] != groups[:-1]))
+
+
+class Parts:
+    """Each row stands for some values. It is never changed.
+
+    For percentiles, `samples` has the values themselves, row after row. A row with too many has
+    an entry in `sketches` instead.
+    """
+
+    def __init__(self, rows: Any, samples: Any, sketches: dict[int, bytes]) -> None:
+        self.rows, self._samples, self._sketches = rows, samples, sketches
+
+    @classmethod
+    def of(cls, points: Any, starts: Any, weights: Any = None, *, samples: bool) -> "Parts":
+        """Make a row of the points from each of `starts` up to the next."""
+        values, rows = np.ascontiguousarray(points["value"]), np.empty(len(starts), _ROW)
+        sizes = np.diff(starts, append=len(values))
+        lasts = points[starts + sizes - 1]
+        rows["time"], rows["step"], rows["last"] = lasts["time"], lasts["step"], lasts["value"]
+        rows["count"] = rows["weight"] = sizes
+        kept = lows = highs = values
+        with np.errstate(all="ignore"):
+            if weights is not None and not (counts := weights > 0).all():
+                rows["count"] = np.add.reduceat(counts, starts, dtype=int)
+                rows["last"], kept = values[_last_of(counts, starts)], values[counts]
+                values, lows, highs = (np.where(counts, values, n) for n in (0, np.inf, -np.inf))
+            rows["total"] = rows["weighted"] = np.add.reduceat(values, starts)
+            if weights is not None:
+                rows["weight"] = np.add.reduceat(weights, starts)
+                rows["weighted"] = np.add.reduceat(weights * values, starts)
+            rows["spread"] = _spread(rows, values, weights, starts, sizes)
+            rows["low"] = np.minimum.reduceat(lows, starts)
+            rows["high"] = np.maximum.reduceat(highs, starts)
+        rows["samples"] = rows["count"] * samples
+        return cls(rows, kept if samples else np.empty(0), {})._sketched()
+
+    @classmethod
+    def joined(cls, lots: Sequence["Parts"]) -> "Parts":
+        firsts = np.cumsum([0, *map(len, lots)]).tolist()
+        sketches = {
+            first + row: sketch
+            for first, lot in zip(firsts, lots, strict=False)
+            for row, sketch in lot._sketches.items()
+        }
+        rows = np.frombuffer(b"".join(lot.rows.tobytes() for lot in lots), _ROW)
+        return cls(rows, np.concatenate([lot._samples for lot in lots]), sketches)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Any) -> "Parts":
+        """Take a slice, a mask, or the numbers of rows in any order."""
+        rows, samples = np.arange(len(self))[chosen], self._samples
+        if len(samples):
+            sizes = self.rows["samples"][rows]
+            ends = self.rows["samples"].cumsum()[rows]
+            if len(rows) and np.all(np.diff(rows) == 1):
+                samples = samples[ends[0] - sizes[0] : ends[-1]]
+            else:
+                samples = samples[np.repeat(ends - sizes.cumsum(), sizes) + np.arange(sizes.sum())]
+        sketched = np.flatnonzero(np.isin(rows, list(self._sketches))) if self._sketches else ()
+        sketches = {int(at): self._sketches[rows[at]] for at in sketched}
+        return Parts(self.rows.take(rows), samples, sketches)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self.rows.tobytes(), self._samples.tobytes(), self._sketches)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.rows.nbytes + self._samples.nbytes + sum(map(len, self._sketches.values())))
+
+    def merged(self, starts: Any) -> "Parts":
+        """Make one row of those from each of `starts` up to the next."""
+        if len(starts) == len(self):
+            return self
+        old, rows = self.rows, np.empty(len(starts), _ROW)
+        with np.errstate(all="ignore"):
+            for field in _SUMS:
+                rows[field] = np.add.reduceat(old[field], starts)
+            for field in ("time", "step", "high"):
+                rows[field] = np.maximum.reduceat(old[field], starts)
+            rows["low"] = np.minimum.reduceat(old["low"], starts)
+            means = np.where(old["count"], old["weighted"] / old["weight"], 0)
+            sizes = np.diff(starts, append=len(old))
+            rows["spread"] += _spread(rows, means, old["weight"], starts, sizes)
+        rows["last"] = old["last"][_last_of(old["count"] > 0, starts)]
+        earlier: dict[int, list[bytes]] = {}
+        for row, sketch in self._sketches.items():
+            earlier.setdefault(int(np.searchsorted(starts, row, "right")) - 1, []).append(sketch)
+        return Parts(rows, self._samples, {})._sketched(earlier)
+
+    def statistic(self, name: str) -> NDArray[np.float64]:
+        """Give each row's, which means nothing where its count is 0."""
+        with np.errstate(all="ignore"):
+            if name in _STATISTICS:
+                return np.asarray(_STATISTICS[name](self.rows))
+            percent, sizes = float(name[1:]), self.rows["samples"]
+            results, firsts = np.full(len(self), np.nan), sizes.cumsum() - sizes
+            for size in set(sizes.tolist()) - {0}:
+                rows = np.flatnonzero(sizes == size)
+                is_all = size * len(rows) == len(self._samples)
+                table = self._samples[... if is_all else firsts[rows, None] + np.arange(size)]
+                results[rows] = np.percentile(table.reshape(-1, size), percent, axis=1)
+        for row, sketch in self._sketches.items():
+            results[row] = _sketch([sketch]).get_quantile(percent / 100, inclusive=True)
+        exact = self.rows["low" if percent == 0 else "high"] if percent in (0, 100) else results
+        return np.where(np.isnan(self.rows["low"]), np.nan, exact)
+
+    def _sketched(self, earlier: dict[int, list[bytes]] | None = None) -> "Parts":
+        """Move the samples of rows that have too many into sketches, with their `earlier` ones."""
+        sizes, earlier = self.rows["samples"], earlier or {}
+        if not (large := {*np.flatnonzero(sizes > limits.EXACT_VALUES).tolist(), *earlier}):
+            return self
+        ends, sketches = sizes.cumsum(), {}
+        for row in large:
+            sketch = _sketch(earlier.get(row, []))
+            sketch.update(self._samples[ends[row] - sizes[row] : ends[row]].copy())
+            sketches[row] = sketch.serialize()
+        stays = np.ones(len(sizes), bool)
+        stays[list(large)] = False
+        samples = self._samples[np.repeat(stays, sizes)]
+        sizes[~stays] = 0
+        return Parts(self.rows, samples, sketches)
+
+
+def _spread(rows: Any, values: Any, weights: Any, starts: Any, sizes: Any) -> Any:
+    """Going by the distances from each row's mean keeps a spread of 1 around 1e9."""
+    gaps = np.repeat(np.where(rows["count"], rows["weighted"] / rows["weight"], 0), sizes)
+    gaps -= values
+    gaps *= gaps if weights is None else gaps * weights
+    return np.add.reduceat(gaps, starts)
+
+
+def _last_of(counts: NDArray[np.bool_], starts: Any) -> Any:
+    return np.maximum.reduceat(np.arange(len(counts)) * counts, starts)
+
+
+def _sketch(stored: list[bytes]) -> Any:
+    from datasketches import kll_doubles_sketch
+
+    sketch = kll_doubles_sketch(limits.SKETCH_SIZE)
+    for data in stored:
+        sketch.merge(kll_doubles_sketch.deserialize(data))
+    return sketch
+
+
+def _from_bytes(rows: bytes, samples: bytes, sketches: dict[int, bytes]) -> Parts:
+    return Parts(np.frombuffer(rows, _ROW), np.frombuffer(samples), sketches)
