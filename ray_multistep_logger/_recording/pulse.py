@@ -49,8 +49,11 @@ class Pulse:
         self._silent_since = math.inf
         self._beat()
 
-    def note_report(self) -> None:
+    def end_start_up(self) -> None:
         self._is_first = False
+
+    def note_report(self) -> None:
+        self.end_start_up()
         self._start_over()
 
     def tick(self) -> list[Message]:

@@ -17,6 +17,7 @@ from ..._files.location import Location
 from ..._recording.pulse import Pulse
 from ..._recording.recorder import Recorder
 from ..._recording.system.sampler import start_sampling
+from ..._runs.alerts.stall import is_progress
 from ..._runs.driver import Driver
 from ..._runs.options import Options
 from ..._runs.run import Run
@@ -161,6 +162,8 @@ class LocalRun:
     def _receive(self, origin: Origin, messages: list[Message]) -> None:
         """A worker that marks a checkpoint has called the roll itself."""
         for message in messages:
+            if self.recorder.pulse and is_progress(message, ()):  # the script may never log itself
+                self.recorder.pulse.end_start_up()
             if (
                 isinstance(message, CheckpointReached)
                 and origin.attempt == self._run.journal.attempt
