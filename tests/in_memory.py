@@ -159,6 +159,9 @@ class Network:
             self._run(ticket)
         return ticket
 
+    def watch(self, ticket):
+        return ticket
+
     def result(self, ticket, timeout):
         if isinstance(ticket, Waiting):
             deadline = time.monotonic() + timeout

@@ -87,11 +87,17 @@ class RayTransport:
         """Give a ticket for `result`."""
         return getattr(mailbox, method).remote(*args) if _running() else None
 
+    def watch(self, ticket: Any) -> Any:
+        """Give a ticket that can be waited for while the process exits. `ray.get` would crash."""
+        return ticket.future() if _running() else ticket
+
     def result(self, ticket: Any, timeout: float) -> Any:
         """Raise `TimeoutError` if there is none yet, and `ConnectionError` if none will come."""
         if not (ray := _running()):
             raise ConnectionError("Ray was shut down")
         try:
+            if isinstance(ticket, futures.Future):
+                return ticket.result(timeout)
             if timeout > 0 and own_actors():  # in an async one, `ray.get` warns in any thread
                 return ticket.future().result(timeout)
             return ray.get(ticket, timeout=max(0, timeout))

@@ -83,6 +83,7 @@ def test_every_kind_of_process_logs_and_each_block_gets_its_own(tmp_path, warned
     assert "workers=True" in warning
     assert warned() == []
     assert "blocking" not in printed()
+    assert "SIGSEGV" not in printed()
 
 
 def test_a_mark_has_the_points_of_busy_killed_and_restarted_actors(tmp_path, warned):

@@ -83,12 +83,18 @@ class Member:
             is_decided.set()
         patience = threading.TIMEOUT_MAX if self._process.actor else limits.TICK
         while bell:
+            bell = self._wait_for(transport.current.watch(bell[0]), patience)
+
+    def _wait_for(self, bell: Any, patience: float) -> list[Any]:
+        """Give the next bell, unless the process has left the roll."""
+        while True:
             try:
-                bell = self._answer(*transport.current.result(bell[0], patience))
+                return self._answer(*transport.current.result(bell, patience))
             except TimeoutError:
-                bell = [] if self._leave_if_idle() else bell
+                if self._leave_if_idle():
+                    return []
             except ConnectionError:
-                bell = self._enrol_again()
+                return self._enrol_again()
 
     def _begin(self) -> list[Any]:
         deadline = time.monotonic() + limits.FLUSH_PATIENCE
