@@ -30,13 +30,12 @@ class History:
             return self.windows[curve].step
         return max(self.curves.get(curve, ()), default=-1)
 
-    def add(self, curve, point, origin=0):
-        """A task's windows begin at its own first step, the `origin`."""
+    def add(self, curve, point):
         if curve[1] != "window":
             self.curves.setdefault(curve, {})[point.step] = point
             return
         held = self.windows.get(curve)
-        if held and (held.step - origin) // WINDOW == (point.step - origin) // WINDOW:
+        if held and held.step // WINDOW == point.step // WINDOW:
             point = point._replace(value=held.value + point.value)
         else:
             self.close(curve)

@@ -16,7 +16,8 @@ from ray import tune
 
 from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._base import limits as _limits
-from ray_multistep_logger._delivery import transport
+from ray_multistep_logger._base.messages import Source
+from ray_multistep_logger._delivery import calls, transport
 from ray_multistep_logger._hosts import discovery
 from ray_multistep_logger._hosts.train.controller import Controller, TrainOptions
 from ray_multistep_logger._hosts.train.worker import Worker
@@ -45,24 +46,27 @@ def copied(value):
 
 
 @contextlib.contextmanager
-def in_a_task(sub):
-    """A Ray task is played by a thread with no run, and a pickle."""
+def in_a_task(sub, task=None):
+    """A Ray task is played by a thread with no run, and a pickle. A retry has the same `task`."""
+    source = Source(task := task or uuid.uuid4().hex, task, uuid.uuid4().hex)
     pickled, outer = sub if isinstance(sub, bytes) else pickle.dumps(sub), router.here()
     router.enter(router.Entered(Scope(router.OUTSIDE)))
     try:
-        with pickle.loads(pickled):
+        with mock.patch.object(calls, "source", lambda _: source), pickle.loads(pickled):
             yield
     finally:
         router.enter(outer)
 
 
 @contextlib.contextmanager
-def in_an_actor(member):
-    """A call that has not ended yet."""
+def in_an_actor(member, call=None):
+    """A call that has not ended yet, unless it has an id. A retry has the same."""
     outer = router.here()
-    member.enter()
+    entered = member.enter(call and Source(member._process.actor, call, uuid.uuid4().hex))
     try:
         yield
+        if call:
+            member.end_call(entered)
     finally:
         router.enter(outer)
 

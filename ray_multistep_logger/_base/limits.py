@@ -149,6 +149,15 @@ LATE_POINTS = 10_000
 LATE_BYTES = 16 << 20
 """What one run keeps for that, shared by its curves."""
 
+STEP_PATIENCE = 5.0
+"""After an actor's or a task's last value of a key, in which its step counts as still going on."""
+
+COMPLETE_EVERY = 1.0
+"""How often the driver looks for steps of shared curves that are over. It may call the roll."""
+
+CALLS_KEPT = 10_000
+"""The latest tasks and calls of one run, whose retry is known for what it is."""
+
 RELEASE_AFTER = 5.0
 """From a trial's end until the driver forgets its curves. Its `cleanup` logs in between."""
 

@@ -50,6 +50,14 @@ class Item(NamedTuple):
     data: Any  # a serialized `Summary`, or for `capture` the value itself
 
 
+class Source(NamedTuple):
+    """One of the actors or tasks that log to a shared sub-run."""
+
+    who: str
+    call: str = ""  # Ray's id of the task or the actor's call, which a retry keeps
+    execution: str = ""  # which a retry changes
+
+
 class Combined(NamedTuple):
     """What the new points of a combined curve were made of."""
 
@@ -67,8 +75,20 @@ class Points(NamedTuple):
     kind: str
     by_key: dict[str, Any]  # in call order: packed `POINT`s for scalars, or else a list of items
     shared: bool = False  # several processes may log there, so points are put in order
-    may_repeat: bool = False  # the sender may be retried, so a replaced point is no surprise
+    may_repeat: bool = False  # a second point at one step is no surprise
     combined: dict[str, Combined] | None = None
+    source: Source | None = None  # unless they are from the run's own process
+
+
+class Values(NamedTuple):
+    """Scalars of a shared sub-run, which the journal combines with those of other processes."""
+
+    sub_run: str
+    key: str
+    points: bytes
+    weights: bytes  # a float64 for each point, or nothing
+    rule: Any  # the sender's, if it has one
+    source: Source | None
 
 
 class Attachment(NamedTuple):
@@ -121,6 +141,11 @@ class Update(NamedTuple):
     firsts: list[str]  # keys new to the journal. If an earlier process wrote one, `new` redraws it
     shared: bool = False  # these two are as in `Points`
     combined: dict[str, Combined] | None = None
+    complete: dict[str, Any] | None = None  # in place of `new`, if that may have parts of steps
+
+    def to_tell(self) -> dict[str, Any]:
+        """Give the points for trackers and rules, which cannot take one back."""
+        return self.new if self.complete is None else self.complete
 
     @classmethod
     def of_item(cls, sub_run: str, key: str, kind: str, item: Item) -> "Update":
@@ -182,6 +207,7 @@ class Workers(NamedTuple):
 Pulses = Progress | Silence | Whereabouts
 Message = (
     Points
+    | Values
     | Attachment
     | Readings
     | State
@@ -224,6 +250,8 @@ def count_points(messages: Iterable[Message]) -> int:
     for message in messages:
         if isinstance(message, Points):
             count += count_in(message.kind, message.by_key)
+        elif isinstance(message, Values):
+            count += len(message.points) // POINT.size
         elif isinstance(message, Relayed):
             count += sum(count_in(update.kind, update.new) for update in message.updates)
         else:

@@ -135,6 +135,13 @@ def text(key: str, value: str, *, markdown: bool = False) -> bytes:
     return serialize(key, builders().text("_", to_utf8(value)))
 
 
+def without_fences(shown: str) -> str:
+    """Give a text as it was logged. Those of several processes each have a fence of their own."""
+    blocks = list(re.finditer(r"(`{3,})\n(.*?)\n\1(?:\n\n(?=`)|\Z)", shown, re.DOTALL))
+    is_literal = blocks and sum(len(block[0]) for block in blocks) == len(shown)
+    return "\n\n".join(block[2] for block in blocks) if is_literal else shown
+
+
 def to_utf8(value: str) -> str:
     """Escape lone surrogates, which Python makes of undecodable file names."""
     return value.encode(errors="backslashreplace").decode()
@@ -174,9 +181,7 @@ def decode(kind: str, summary: bytes) -> Any:
     value = builders().Summary.FromString(summary).value[0]
     if kind == "text":
         shown = b"\n".join(value.tensor.string_val).decode(errors="replace")
-        return (
-            fenced[2] if (fenced := re.fullmatch(r"(`{3,})\n(.*)\n\1", shown, re.DOTALL)) else shown
-        )
+        return without_fences(shown)
     if kind == "image":
         from PIL import Image
 

@@ -5,10 +5,14 @@ returns, which is before Ray sends the result on.
 """
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from .._base.messages import Source
+from . import transport
 
 _NAME = "_ray_multistep_logger_call"
 _WRAPPERS = ("ray._private.function_manager", "ray.util.tracing.tracing_helper")
@@ -17,6 +21,7 @@ _WRAPPERS = ("ray._private.function_manager", "ray.util.tracing.tracing_helper")
 class Call:
     def __init__(self) -> None:
         self.at_end: list[Callable[[], None]] = []
+        self.execution = os.urandom(8).hex()
         self.missed_at = -math.inf  # when it last looked for a block in vain
 
 
@@ -38,6 +43,11 @@ def current() -> Call | None:
             found = frame
         frame = frame.f_back
     return found and found.f_locals.setdefault(_NAME, _Witness()).call
+
+
+def source(call: Call | None) -> Source:
+    actor, task = transport.current.caller(in_call=call is not None)
+    return Source(actor or task or os.urandom(8).hex(), task, call.execution if call else "")
 
 
 def is_between_tasks() -> bool:

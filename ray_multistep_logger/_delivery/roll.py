@@ -20,7 +20,7 @@ class Ask(Enum):
     """A process first sends what it has, whatever else is asked."""
 
     SEND = auto()
-    CLOSE_WINDOWS = auto()
+    MARK = auto()
     STACKS = auto()
     END = auto()
 
@@ -126,7 +126,7 @@ def call_roll(mailbox: str, ask: Ask) -> list[str] | None:
         if (actor := ray.find(mailbox)) is not None:
             ticket = ray.call(actor, "call", ask, patience)
             silent: list[str] = ray.result(ticket, 2 * patience + limits.COLLECT_PATIENCE)
-            if silent and ask in (Ask.CLOSE_WINDOWS, Ask.END):
+            if silent and ask in (Ask.MARK, Ask.END):
                 warn_once(
                     ("silent", *silent),
                     f"{some_of(silent)} did not answer within {patience:.0f} s, so their latest "

@@ -74,10 +74,10 @@ class Sender:
         self.recorder.then(partial(self._outbox.add, [self._reached(checkpoint)]), closing=True)
         self.recorder.flush()
 
-    def post(self, *, closing: bool) -> None:
-        self.recorder.then(self._outbox.post, closing=closing)
+    def post(self) -> None:
+        self.recorder.then(self._outbox.post)
 
-    def send(self, *messages: Message, closing: bool = False, until_stored: bool = False) -> None:
+    def send(self, *messages: Message, until_stored: bool = False) -> None:
         """Deliver all that was logged, and then some messages."""
 
         def job() -> None:
@@ -86,7 +86,7 @@ class Sender:
             if until_stored:
                 self._outbox.wait_for_receipt(limits.REMOTE_PATIENCE)
 
-        self.recorder.then(job, closing=closing)
+        self.recorder.then(job)
 
     def note_report(self) -> None:
         if self.recorder.pulse:

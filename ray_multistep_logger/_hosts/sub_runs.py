@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base import checks, limits
 from .._base.folders import join, to_folders
+from .._delivery import calls
 from .._delivery.mailbox import Address
 from .._delivery.sender import Sender
 from .._recording import router
@@ -76,11 +77,12 @@ class SubRun:
 
     def __enter__(self) -> "SubRun":
         scope, sender = router.scope(), None
-        path, recorder = self._path_from(scope), scope.recorder
+        path, recorder, lane = self._path_from(scope), scope.recorder, scope.buffer.lane
         if self._address and self._is_from_elsewhere(scope):
             sender = _join(self._address, self._rules)
-            recorder = sender.recorder
-        inner = Scope(_NO_RUN if recorder is router.OUTSIDE else recorder, path)
+            recorder, lane = sender.recorder, sender.recorder.buffer.lane
+            lane.source = calls.source(calls.current())
+        inner = Scope(_NO_RUN) if recorder is router.OUTSIDE else Scope(recorder, path, lane)
         inner.buffer.shared = True
         _visits.set((*_visits.get(), _Visit(self, path, router.here(), sender)))
         router.enter(Entered(inner))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base import limits
-from .._base.messages import RELATIVE, SCALAR, Item, Keys, Message, Points
+from .._base.messages import RELATIVE, SCALAR, Item, Keys, Message, Points, Source, Values
 from .._base.patterns import matches_any
 from .._base.points import first_step, from_array, is_relative, to_array
 from .combiner import Lot
@@ -28,8 +28,18 @@ class SetStep:
         self.step: int | None = None
 
 
+class Lane:
+    """Keeps the points of one call apart from those of others, which an actor may run at once."""
+
+    def __init__(self) -> None:
+        self.source: Source | None = None
+        self.keys = 0  # in all its sub-runs
+        self.sub_runs: dict[str, SubRunBuffer] = {}
+
+
 class SubRunBuffer:
-    def __init__(self, name: str, parent: "SubRunBuffer | None") -> None:
+    def __init__(self, name: str, parent: "SubRunBuffer | None", lane: Lane) -> None:
+        self.lane = lane
         self.name = name
         self.parent = parent
         self.children: list[SubRunBuffer] = []
@@ -64,9 +74,15 @@ class SubRunBuffer:
     def take(self, tracks: list[Track], *, closing: bool, in_task: bool) -> list[Message]:
         """Empty the items and those tracks. `closing` ends their open windows."""
         raw = {track.key: track.cut() for track in tracks if track}
-        folded = Lot({}, {})
+        folded, source, values = Lot({}, {}), self.lane.source, list[Message]()
         for window in [track.window for track in tracks if track.window is not None]:
-            window.fold(folded, closing)
+            if not window.is_pooled:
+                window.fold(folded, closing)
+            elif window:
+                points, weights = window.cut_values()
+                [data] = self._as_gaps({window.key: points.tobytes()}).values()
+                weights, rule = b"" if weights is None else weights.tobytes(), window.combiner.given
+                values.append(Values(self.name, window.key, data, weights, rule, source))
         by_kind: dict[str, dict[str, Any]] = {}
         items = self.items[:]
         del self.items[: len(items)]
@@ -75,11 +91,17 @@ class SubRunBuffer:
         lots = [(SCALAR, raw, None), (SCALAR, *folded), *((*one, None) for one in by_kind.items())]
         return [
             Points(
-                self.name, kind, self._as_gaps(lot) if in_task else lot, self.shared, in_task, of
+                self.name,
+                kind,
+                self._as_gaps(lot) if in_task else lot,
+                self.shared,
+                False,
+                of,
+                source,
             )
             for kind, lot, of in lots
             if lot or of
-        ]
+        ] + values
 
     def scalar_bytes(self) -> int:
         return sum(map(len, [*self.tracks.values(), *self.windows.values()]))
@@ -102,24 +124,33 @@ class SubRunBuffer:
 
 class Buffer:
     def __init__(self) -> None:
-        self.sub_runs = {"": SubRunBuffer("", None)}  # parents first
-        self.keys = 0  # in all sub-runs
+        self.lane = Lane()  # the only one, as a rule
+        self.sub_runs = self.lane.sub_runs  # parents first
+        self.sub_runs[""] = SubRunBuffer("", None, self.lane)
+        self._all = [self.sub_runs[""]]  # of all lanes
         self.others: list[Message] = []  # what belongs to no curve
         self.rules_in_use: dict[str, Rule] = {}  # of the keys that have a window
         self._opened: set[SubRunBuffer] = set()  # those that have open tracks
 
-    def sub_run(self, name: str) -> SubRunBuffer:
-        if name not in self.sub_runs:
-            parent = self.sub_run(name.rpartition("/")[0])
-            parent.children.append(self.sub_runs.setdefault(name, SubRunBuffer(name, parent)))
-        return self.sub_runs[name]
+    def sub_run(self, name: str, lane: Lane | None = None) -> SubRunBuffer:
+        lane = lane or self.lane
+        if name not in lane.sub_runs:
+            parent = self.sub_run(name.rpartition("/")[0], lane) if name else None
+            made = SubRunBuffer(name, parent, lane)
+            if parent is None:
+                made.current, made.shared = self.sub_runs[""].current, self.sub_runs[""].shared
+            if lane.sub_runs.setdefault(name, made) is made:  # or a quicker thread's
+                self._all.append(made)
+                if parent:
+                    parent.children.append(made)
+        return lane.sub_runs[name]
 
     def tracks_for(
         self, sub_run: SubRunBuffer, keys: Iterable[str], kind: str, count_from: int | None
     ) -> list[Track]:
         """Give the track of every key, or raise and change nothing."""
         found = [(key, sub_run.tracks.get(key)) for key in keys]
-        room = limits.KEYS - self.keys
+        room = limits.KEYS - sub_run.lane.keys
         for key, track in found:
             if track is None:
                 room -= 1
@@ -137,7 +168,7 @@ class Buffer:
         def add(key: str) -> Track:
             track = Track(key, kind)
             track.count_from = sub_run.resumed_steps.get(key, count_from)
-            self.keys += 1
+            sub_run.lane.keys += 1
             return sub_run.tracks.setdefault(key, track)
 
         return [add(key) if track is None else track for key, track in found]
@@ -154,7 +185,7 @@ class Buffer:
 
     def take(self, *, closing: bool, in_task: bool) -> list[Message]:
         messages: list[Message] = []
-        for one in list(self.sub_runs.values()):
+        for one in self._all[:]:
             if one.items or closing or one.scalar_bytes():
                 messages += one.take(list(one.tracks.values()), closing=closing, in_task=in_task)
         return messages + self.take_others()
@@ -165,13 +196,13 @@ class Buffer:
         return others
 
     def scalar_bytes(self) -> int:
-        return sum(one.scalar_bytes() for one in list(self.sub_runs.values()))
+        return sum(one.scalar_bytes() for one in self._all[:])
 
     def logged(self, keys: Keys = ()) -> int:
         """Give a number that changes with each point of some keys or all, and not with a `take`."""
         return sum(
             track.taken + len(track)
-            for one in list(self.sub_runs.values())
+            for one in self._all[:]
             for track in [*one.tracks.values(), *one.windows.values()]
             if not keys or matches_any(track.key, keys)
         )

@@ -1,5 +1,6 @@
 """Where a checked call lands: one sub-run of one recorder, with its steps."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from .._base import checks, limits
 from .._base.folders import join
 from .._base.messages import POINT, RELATIVE, SCALAR, Attachment, Item
+from .buffer import Lane
 from .combiner import Combiner
 from .recorder import Recorder
 from .track import NO_STEP, Track, pack, pack_many
@@ -17,16 +19,16 @@ from .window import Window, pack_weighted
 class Scope:
     __slots__ = ("buffer", "open_tracks", "recorder", "sub_run")
 
-    def __init__(self, recorder: Recorder, sub_run: str = "") -> None:
+    def __init__(self, recorder: Recorder, sub_run: str = "", lane: Lane | None = None) -> None:
         self.recorder = recorder
         self.sub_run = sub_run if recorder.is_open else ""
-        self.buffer = recorder.buffer.sub_run(self.sub_run)
+        self.buffer = recorder.buffer.sub_run(self.sub_run, lane)
         self.open_tracks = self.buffer.open_tracks
 
     def child(self, name: str) -> "Scope":
         if not name:
             return self
-        scope = Scope(self.recorder, join(self.sub_run, name))
+        scope = Scope(self.recorder, join(self.sub_run, name), self.buffer.lane)
         scope.buffer.shared |= self.buffer.shared
         return scope
 
@@ -69,7 +71,7 @@ class Scope:
             steps = np.arange(len(values)) + first
         data, steps = pack_many(now, steps, values), np.atleast_1d(steps)
         falls = steps[1:] < steps[:-1] if track.room else steps[1:] <= steps[:-1]
-        if self._leaves_order_to_journal():
+        if self.buffer.shared:  # the journal puts them in order
             falls &= steps[1:] == steps[:-1]
         for index in np.flatnonzero(falls)[:1]:
             self._warn_not_growing(track, int(steps[index + 1]), int(steps[index]))
@@ -104,19 +106,23 @@ class Scope:
 
     def _tracks_for(self, keys: Any, kind: str) -> list[Track]:
         count_from = RELATIVE[0] if self.recorder.in_task else self.recorder.resumed.count_from
-        return self.recorder.buffer.tracks_for(self.buffer, keys, kind, count_from)
+        tracks = self.recorder.buffer.tracks_for(self.buffer, keys, kind, count_from)
+        for track in tracks if self.buffer.shared and self.recorder.in_task else ():
+            track.room = sys.maxsize  # only the journal knows whether a step may repeat
+        return tracks
 
     def _taker(self, track: Track, step: Any, *, is_part: bool) -> Track:
         """Give the key's window, if a rule says that it has one, or the value is part of a mean."""
         recorder, key = self.recorder, track.key
         if track.window is None and ((rule := recorder.rules.find(key)) or is_part):
-            window = Window(track, Combiner(key, rule, recorder.reduce))
+            is_pooled = self.buffer.shared and not recorder.exact
+            window = Window(track, Combiner(key, rule, recorder.reduce), is_pooled=is_pooled)
             self._tracks_for(window.combiner.rule.keys(key), SCALAR)
             recorder.buffer.rules_in_use[key] = window.combiner.rule
             track.window = self.buffer.windows.setdefault(key, window)  # or a quicker thread's
             self.open_tracks.pop(key, None)
             if track.window is window and not rule:  # a value with no weight has weight 1
-                window += track.take_back(step)
+                window += track.take_back(step, also_sent=not is_pooled)
         return track if track.window is None else track.window
 
     def _append(
@@ -153,13 +159,9 @@ class Scope:
     def _after_step(self, track: Track, step: int, before: int) -> None:
         if track.count_from is not None and (before != NO_STEP or step >= track.count_from):
             track.count_from = None  # one earlier point may be a baseline that every start logs
-        falls = step < before and not self._leaves_order_to_journal()
+        falls = step < before and not self.buffer.shared
         if falls or (step == before and not track.room):
             self._warn_not_growing(track, step, before)
-
-    def _leaves_order_to_journal(self) -> bool:
-        """Threads may log to a sub-run in any order. The journal sees if a point is replaced."""
-        return self.buffer.shared and (self.recorder.is_lent or not self.recorder.in_task)
 
     def _warn_not_growing(self, track: Track, step: int, last_step: int) -> None:
         key = track.key

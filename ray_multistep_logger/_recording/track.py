@@ -43,14 +43,14 @@ class Track(bytearray):
         self.taken, self.last_cut = self.taken + len(data), data[-POINT.size :]
         return data
 
-    def take_back(self, step: int | None) -> bytes:
+    def take_back(self, step: int | None, *, also_sent: bool) -> bytes:
         """Give the points that it ends in at a step, or else the last, which has left already."""
         if step != self.last_step:
             return b""
         steps = np.frombuffer(data := bytes(self), POINTS)["step"]
         first = int(np.flatnonzero(np.append(True, steps != step))[-1]) * POINT.size
         del self[first:]
-        return data[first:] or self.last_cut
+        return data[first:] or self.last_cut * also_sent
 
 
 def pack_many(times: Any, steps: Any, values: Any) -> bytes:

@@ -16,13 +16,13 @@ pack_weighted = struct.Struct("<dqddqd").pack
 
 
 class Window(Track):
-    """Takes a key's raw values until they are folded."""
+    """Takes a key's raw values until they are folded, or sent as they are if it `is_pooled`."""
 
-    __slots__ = ("_is_written", "_open", "_pace", "_partial", "combiner")
+    __slots__ = ("_is_written", "_open", "_pace", "_partial", "combiner", "is_pooled")
 
-    def __init__(self, source: Track, combiner: Combiner) -> None:
+    def __init__(self, source: Track, combiner: Combiner, *, is_pooled: bool) -> None:
         super().__init__(source.key, SCALAR)
-        self.combiner = combiner
+        self.combiner, self.is_pooled = combiner, is_pooled
         self.last_step, self.count_from = source.last_step, source.count_from
         self.room = limits.WINDOW_BYTES
         self._open: Parts | None = None  # the last window

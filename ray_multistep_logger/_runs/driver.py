@@ -1,10 +1,12 @@
 """What the runs of one experiment, Train run or `log_to` block share."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from .._base import limits
+from .._base.messages import Update
 from .._base.trouble import Trouble
 from .._delivery.mailbox import Address, MultiStepMailbox
 from .._delivery.receiver import Receiver, Write
@@ -12,6 +14,7 @@ from .._delivery.roll import RollMailbox
 from .._files.location import Location
 from .._files.store import Store
 from .alerts.monitor import Monitor
+from .journal.journal import Journal
 from .mark_files import MarkFiles
 from .options import Options
 from .trackers.feed import Feed
@@ -19,6 +22,8 @@ from .trackers.feed import Feed
 
 class Served(Protocol):
     """What a driver asks of each of its runs."""
+
+    journal: Journal
 
     def store_state(self) -> None: ...
 
@@ -57,6 +62,7 @@ class Driver:
         if live_copy:
             self.places.append((Store(live_copy, Trouble(), live), live_copy))
         self.feeds = [Feed(tracker, self.trouble) for tracker in options.trackers]
+        self._complete_at = 0.0
         self._mark_files: dict[str, MarkFiles] = {}
 
     def listen(
@@ -87,6 +93,18 @@ class Driver:
         if folder.path not in self._mark_files:
             self._mark_files[folder.path] = MarkFiles(self.home_store, folder)
         return self._mark_files[folder.path]
+
+    def complete_steps(
+        self, catch_up: Callable[[], object], set_step: int | None = None
+    ) -> list[Update]:
+        """Call it often. `catch_up` takes in what other processes have, before a step is over."""
+        if time.monotonic() < self._complete_at:
+            return []
+        due = [(run.journal, run.journal.due(set_step)) for run in self.runs]
+        if any(steps for _, steps in due):
+            catch_up()
+        self._complete_at = time.monotonic() + limits.COMPLETE_EVERY
+        return [update for journal, steps in due if steps for update in journal.complete(steps)]
 
     def sync(self) -> None:
         """Bring storage up to date. Where that fails, a later resume is told."""

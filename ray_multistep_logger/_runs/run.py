@@ -29,6 +29,7 @@ from .._base.messages import (
 from .._base.trouble import warn
 from .._delivery.batch import Origin
 from .._delivery.mailbox import Address
+from .._files.items import join_items
 from .._files.location import Location
 from .._files.store import Lane
 from .alerts.watch import NO_GOOD_CHECKPOINT, Ending, Watch
@@ -37,6 +38,7 @@ from .driver import Driver
 from .event_files import EventFiles
 from .journal.journal import Journal
 from .journal.marks import Curves, Mark
+from .journal.sharing import Combining
 from .journal.system import SystemCurves
 from .trackers.sent import Sent
 from .trackers.tracked_run import TrackedRun
@@ -54,6 +56,7 @@ class Run:
         instead: Takes the place of the event files.
         shows: Tells the sub-runs that are written. The journal follows the others too.
         around: The folder of the run that this one is a part of.
+        combining: The rules of `aggregate` and `reduce` that the host knows.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class Run:
         instead: Backend | None = None,
         shows: Callable[[str], bool] | None = None,
         around: Location | None = None,
+        combining: Combining | None = None,
     ) -> None:
         self.status: str | None = None
         self.is_live = False  # an attempt has begun, and no rule or failure has ended it
@@ -86,8 +90,10 @@ class Run:
             backends.append(self.watch)
         hear = self.watch.hear if driver.monitor.stall_rules else None
         store_mark = driver.mark_files(self._home).put
+        is_judged = len(backends) > 1 or instead is not None
+        combining = (combining or Combining())._replace(join_items=join_items, is_judged=is_judged)
         self.journal = Journal(
-            info.name, backends, store_mark, driver.trouble, hear, shows, self.watch.save
+            info.name, backends, store_mark, driver.trouble, hear, shows, self.watch.save, combining
         )
         self.checkpoints = Checkpoints(self.journal, self._files, self._home, driver.mark_files)
         self._given: list[Setting] = []
@@ -115,6 +121,7 @@ class Run:
             restart: The step at which plots and trackers show that the run has started again.
             history: The curves up to the checkpoint, if a later attempt has hidden them.
         """
+        self.journal.complete_all(is_cut_off=True)
         mark = mark or (checkpoint and self.checkpoints.find_mark(checkpoint))
         donor = checkpoint and checkpoint.folder
         note: dict[str, Any] | None = None
@@ -228,6 +235,7 @@ class Run:
 
     def finish(self, status: str) -> None:
         """`status` is "finished", "failed" or "interrupted"."""
+        self.journal.complete_all()
         self.watch.settle()
         self._is_finished = True
         if self._has_row and status != "interrupted":
@@ -240,6 +248,7 @@ class Run:
 
     def release(self) -> None:
         """Hold nothing more for it. Points that still come are written all the same."""
+        self.journal.complete_all()
         self.journal.marks.store_unfinished()
         self.journal.forget()
         for tracked in self._tracked:
@@ -247,6 +256,7 @@ class Run:
 
     def close(self) -> None:
         """If its host has not finished it, it is interrupted."""
+        self.journal.complete_all()
         self.watch.settle()
         if self.status and not self._is_finished:
             self.finish("interrupted")

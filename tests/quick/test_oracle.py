@@ -144,8 +144,8 @@ class Oracle(RuleBasedStateMachine):
 
     @rule(key=st.sampled_from(["a", *ITEMS]), gaps=st.sets(st.integers(1, 6)), by_tasks=OFTEN)
     def logs_out_of_order(self, key, gaps, by_tasks):
-        """Each rank has an order of its own. A step that is there already is replaced."""
-        curve = ("late", key)
+        """Each rank has an order of its own. A step comes again from the same process or task."""
+        curve = (name := "late tasks" if by_tasks else "late", key)
         points = [self.point(self.history.saved_steps.get(curve, -1) + gap) for gap in gaps]
         for point in points:
             self.history.add(curve, point)
@@ -153,7 +153,9 @@ class Oracle(RuleBasedStateMachine):
             self.heal()
         for rank in self.each_rank():
             for point in random.Random(next(self.serials)).sample(points, len(points)):
-                with in_a_task(sub_run("late")) if by_tasks else sub_run("late"):
+                with (
+                    in_a_task(sub_run(name), f"{point.step}/{rank}") if by_tasks else sub_run(name)
+                ):
                     record(key, point.value * (rank + 1), point.step)
             if key == "a":  # or else a task's point might pass one that waits in the buffer
                 self.heal()
@@ -165,8 +167,7 @@ class Oracle(RuleBasedStateMachine):
         first = self.history.last_step(curve := ("tasks", key)) + 1
         points = [self.point(first + number) for number in range(count)]
         for point in points:
-            self.history.add(curve, point, origin=first)
-        self.history.close(curve)
+            self.history.add(curve, point)
         for rank in self.each_rank():
             with in_a_task(self.for_tasks(from_setup)):
                 for point in points:

@@ -95,7 +95,7 @@ def test_in_a_tasks_sub_run(network, work, tmp_path):
             work(10)
     run.finish()
     run.end()
-    assert curves(run.folder / "loader") == {"tokens": [(9, 5), (19, 5)]}
+    assert curves(run.folder / "loader") == {"tokens": [(9, 5), (14, 5), (19, 5)]}
 
 
 def test_the_sum_over_ranks_is_the_jobs_throughput(network, work, tmp_path, warned):

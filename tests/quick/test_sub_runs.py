@@ -90,7 +90,7 @@ def test_five_folds_with_steps_of_their_own(tmp_path, warned):
 def test_evaluations_in_any_order_and_a_retry_make_one_curve(run, warned):
     evaluation, steps = sub_run("evaluation"), random.Random(0).sample(range(12), 12)
     for step, value in [(5, -1), *((step, step) for step in steps)]:
-        with contextlib.suppress(RuntimeError), in_a_task(evaluation):
+        with contextlib.suppress(RuntimeError), in_a_task(evaluation, task=str(step)):
             log("accuracy", value, step)
             log_text("note", str(value), step)
             raise RuntimeError
@@ -252,7 +252,7 @@ def test_a_trial_that_counts_over_a_tasks_point_is_told(run, warned):
         log("a", 2)
     end(run)
     [warning] = warned()
-    assert "give every point its step" in warning
+    assert "several actors or tasks have logged" in warning
 
 
 def test_late_points_after_a_resume_hide_none_of_the_checkpoints(run, warned):

@@ -19,6 +19,7 @@ from ..._recording.recorder import Recorder
 from ..._recording.system.sampler import start_sampling
 from ..._runs.alerts.stall import is_progress
 from ..._runs.driver import Driver
+from ..._runs.journal.sharing import Combining
 from ..._runs.options import Options
 from ..._runs.run import Run
 from ..._runs.trackers.tracker import RunInfo
@@ -53,9 +54,9 @@ class LocalRun:
         run_id = uuid.uuid4().hex
         if driver.options.trackers:
             run_id = driver.mark_files(home).run_id(resumes=resume is not None)
-        self._run = Run(
-            driver, RunInfo(run_id, home.name(), None, None), own="" if options else None
-        )
+        info = RunInfo(run_id, home.name(), None, None)
+        combining = Combining(lambda key: self.recorder.rules.find(key))
+        self._run = Run(driver, info, own="" if options else None, combining=combining)
         resumed = self._begin(resume) if options else self._run.begin()
         self._run.configure(config or [], hparams.to_row(config) if config else None)
         self.recorder = Recorder(self, interval, home=directory, **recording)
@@ -77,6 +78,7 @@ class LocalRun:
         self.recorder.then(partial(self._listen, place, address))
         if not self._has_roll:  # another has been quicker
             raise RuntimeError(SECOND_BLOCK)
+        self.recorder.buffer.sub_runs[""].shared = True
         self.recorder.flush()
 
     def close_as(self, status: str) -> None:
@@ -100,12 +102,15 @@ class LocalRun:
     def poll(self) -> int:
         if self._driver.receiver:
             self._driver.receiver.poll()
+        set_step = self.recorder.buffer.sub_runs[""].current.step
+        self._driver.complete_steps(partial(self._catch_up, Ask.SEND), set_step)
         if self._driver.monitor.rules:
             self._judge(self._driver.monitor.tick(limits.LONGEST_TURN))
         return 0
 
     def close(self) -> None:
         self._stop_listening()
+        self._run.journal.complete_all()
         self._judge()
         self._run.finish("failed" if self._has_failed else self._status)
         self._driver.close()
@@ -175,7 +180,7 @@ class LocalRun:
         return None
 
     def _mark(self, reached: CheckpointReached) -> None:
-        self._catch_up(Ask.CLOSE_WINDOWS)
+        self._catch_up(Ask.MARK)
         self._store_mark(reached)
 
     def _store_mark(self, reached: CheckpointReached) -> None:

@@ -7,13 +7,14 @@ from typing import Any
 
 from ..._base import limits, stacks
 from ..._base.folders import to_folders
-from ..._base.messages import CheckpointReached, Silence
+from ..._base.messages import CheckpointReached, Silence, Source
 from ..._delivery import calls, transport
 from ..._delivery.mailbox import Address, mailbox_name
 from ..._delivery.mailbox_client import MailboxClient
 from ..._delivery.roll import Ask, Process, call_roll, place_of_this_job
 from ..._delivery.sender import Sender
 from ..._recording import router
+from ..._recording.buffer import Lane
 from ..._recording.scope import Scope
 from ..._recording.system.sampler import start_sampling
 
@@ -36,7 +37,7 @@ def find_block() -> None:
         if not _member.is_enrolled():
             call.missed_at = time.monotonic()
             return
-        entered = _member.enter()
+        entered = _member.enter(None if call is _no_call else calls.source(call))
     if call is not _no_call:
         call.at_end.append(partial(_member.end_call, entered))
 
@@ -53,6 +54,7 @@ class Member:
         self._name, self._mailbox = mailbox, MailboxClient(mailbox)
         self._process = Process(*transport.current.process())
         self._is_enrolled, self._was_used = False, True
+        self._free_lanes: list[Lane] = []
         if transport.current.find(mailbox) is not None:
             is_decided = threading.Event()
             options: Any = {"name": "multistep roll", "daemon": True}  # it may wait for a pump
@@ -62,19 +64,23 @@ class Member:
     def is_enrolled(self) -> bool:
         return self._is_enrolled
 
-    def enter(self) -> router.Entered:
-        self._was_used = True
-        router.enter(entered := router.Entered(Scope(self._sender.recorder)))
+    def enter(self, source: Source | None = None) -> router.Entered:
+        """A call has a `source`. Threads that users start share one."""
+        self._was_used, lane = True, None
+        if source:
+            lane = self._free_lanes.pop() if self._free_lanes else Lane()
+            lane.source = source
+        router.enter(entered := router.Entered(Scope(self._sender.recorder, "", lane)))
         return entered
 
     def end_call(self, entered: router.Entered) -> None:
         """The process may exit or be killed as soon as its caller has the result."""
-        is_task = not self._process.actor
-        if is_task:
-            entered.buffer.set_step(None)
-        entered.has_ended = True
+        buffer, entered.has_ended = entered.buffer, True
+        if not self._process.actor:
+            buffer.set_step(None)
         entered.point_at(Scope(router.OUTSIDE))
-        self._sender.post(closing=is_task)
+        self._sender.post()
+        self._free_lanes.append(buffer.lane)
 
     def _run(self, is_decided: threading.Event) -> None:
         try:
@@ -108,6 +114,7 @@ class Member:
         self._sender = Sender(address := Address(*address), in_task=True)
         recorder = self._sender.recorder
         recorder.is_lent = recorder.buffer.sub_runs[""].shared = True
+        recorder.buffer.lane.source = Source(self._process.actor or self._process.id)
         recorder.mark = self._mark
         if self._process.actor and address.system_every:
             folder = to_folders(f"{self._process.kind}_{number}")
@@ -121,7 +128,7 @@ class Member:
         where = []
         if ask is Ask.STACKS:
             where.append(Silence(self._process.label(), 0, False, stacks.of_this_process()))
-        self._sender.send(*where, closing=ask is Ask.CLOSE_WINDOWS)
+        self._sender.send(*where)
         return self._mailbox.ask("answer", self._process, number) or self._enrol_again()
 
     def _enrol_again(self) -> list[Any]:
@@ -153,5 +160,5 @@ class Member:
         return []
 
     def _mark(self, reached: CheckpointReached) -> None:
-        call_roll(self._name, Ask.CLOSE_WINDOWS)
-        self._sender.send(reached, closing=True, until_stored=True)
+        call_roll(self._name, Ask.MARK)
+        self._sender.send(reached, until_stored=True)

@@ -21,6 +21,7 @@ from ..._files.location import Location, open_log_dir
 from ..._recording.pulse import pulse_period
 from ..._runs.checkpoints import Checkpoint
 from ..._runs.driver import Driver
+from ..._runs.journal.sharing import Combining
 from ..._runs.options import Options
 from ..._runs.pointer import put_pointer
 from ..._runs.run import HOST, Run
@@ -76,6 +77,7 @@ class Controller:
             instead=self._relay,
             shows=None if options.ranks == "all" else is_of_no_other_rank,
             around=trial and trial.folder,
+            combining=Combining(reduce=options.reduce),
         )
         self._journal, self._validations = self._run.journal, self._run.journal.sibling()
         self._receiver = driver.listen(f"train:{home.path}", lambda _: self._receive)
@@ -150,6 +152,7 @@ class Controller:
 
     def poll(self) -> None:
         self._receiver.drain()
+        self._combine(self._driver.complete_steps(self._receiver.drain), _ALL_RANKS)
         self._plot_validations()
         self._reducer.poll()
         if self._relay:
@@ -179,6 +182,7 @@ class Controller:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
         self._driver.stop_listening()
+        self._combine(self._journal.complete_all(), _ALL_RANKS)
         if status == "finished":
             self._reducer.close()
         self._run.finish(status)
@@ -220,7 +224,7 @@ class Controller:
     def _combine(self, updates: list[Update], stream: str) -> None:
         combined: list[Message] = []
         for update in updates:
-            if update.kind == SCALAR:
+            if update.kind == SCALAR and update.sub_run.startswith(RANK_PREFIX):
                 folder, _, sub_run = update.sub_run.partition("/")
                 rank = int(folder.removeprefix(RANK_PREFIX))
                 combined += self._reducer.add(rank, update._replace(sub_run=sub_run))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._base import limits
-from ..._base.messages import POINTS, SCALAR, Combined, Points, Update
+from ..._base.messages import POINTS, SCALAR, Combined, Points, Source, Update
 from ..._base.parts import is_percentile
 from ..._base.patterns import choose, matches
 from ..._base.trouble import Trouble, warn
@@ -56,7 +56,10 @@ class Reducer:
             largest = max(self._pairings.values(), key=Pairing.size)
             self.size -= largest.size()
             largest.give_up()
-        return [Points(update.sub_run, SCALAR, combined, update.shared, True)] * bool(combined)
+        # If a rank's tasks may yet correct a point, trackers and rules wait as they do for a task.
+        source = None if update.complete is None or update.complete else Source("ranks")
+        points = Points(update.sub_run, SCALAR, combined, update.shared, True, None, source)
+        return [points] * bool(combined)
 
     def poll(self) -> None:
         for curve, since in list(self._unchecked.items()):

@@ -108,6 +108,7 @@ class Experiment:
         self._turn += 1
         self._all_trials = trials
         self._receiver.poll()
+        self._driver.complete_steps(self._catch_up)
         self._joiner.poll()
         if self._guard:
             self._guard.poll()

@@ -145,7 +145,7 @@ class _TrialWorker:
     def _check_started(self) -> None:
         """Call it where the callback would have had the trial join, if there were one."""
         if self.sender and self.sender.in_setup:
-            if self.sender.recorder.buffer.keys:
+            if self.sender.recorder.buffer.lane.keys:
                 _NO_CALLBACK.refuses()
             self._use(None)
 

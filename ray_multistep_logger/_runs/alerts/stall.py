@@ -16,6 +16,7 @@ from ..._base.messages import (
     Points,
     Progress,
     Silence,
+    Values,
     Whereabouts,
     Workers,
 )
@@ -43,9 +44,11 @@ class Stall(NamedTuple):
 def is_progress(message: Message, keys: Keys) -> bool:
     if keys and isinstance(message, Points):
         return any(matches_any(key, keys) for key in message.by_key)
+    if keys and isinstance(message, Values):
+        return matches_any(message.key, keys)
     if keys:
         return isinstance(message, Progress) and keys in message.of_keys
-    return isinstance(message, Points | CheckpointReached | Progress)
+    return isinstance(message, Points | Values | CheckpointReached | Progress)
 
 
 class StallClock:

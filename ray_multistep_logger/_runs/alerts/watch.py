@@ -88,7 +88,7 @@ class Watch:
         for update in updates:
             if update.kind == SCALAR and self._streaks:
                 chosen: dict[Streaks, dict[str, bytes]] = {}
-                for key, data in update.new.items():
+                for key, data in update.to_tell().items():
                     for rule in self._monitor.rules_for(key):
                         chosen.setdefault(self._streaks[rule], {})[key] = data
                 for streaks, by_key in chosen.items():

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..._base import limits
 from ..._base.folders import join
-from ..._base.messages import POINT, POINTS, RELATIVE, SCALAR, Points, Update
-from ..._base.points import first_step, from_array, is_relative, to_array
+from ..._base.messages import POINT, POINTS, SCALAR, Points, Update
+from ..._base.points import first_step, from_array, to_array
 from ..._base.trouble import Trouble
 from .baselines import BaselineFilter
 from .marks import Curves, Mark, step_of, steps_of
-from .order import OrderedTail
+from .order import Join, OrderedTail
 
 _OTHER_KIND = "were of another kind, such as image or scalar, than their key's first point"
 _SURELY_FINITE = bytes(b for b in range(256) if b & 0x7F < 0x47)  # as a value's last byte
@@ -26,15 +26,18 @@ _NONE: dict[str, Any] = {}
 class AttemptCurves:
     """`earlier` is where earlier attempts left the curves, as far as this process knows."""
 
-    def __init__(self, name: str, resumed: Mark, earlier: Curves, trouble: Trouble) -> None:
+    def __init__(
+        self, name: str, resumed: Mark, earlier: Curves, join_items: Join, trouble: Trouble
+    ) -> None:
         self.last: Curves = {}
         self._name = name
         self._resumed = resumed
         self._earlier = earlier
+        self._join_items = join_items
         self._trouble = trouble
         self._baselines = BaselineFilter(resumed.curves if resumed.at else {}, trouble)
         self._begun: dict[tuple[str, str], set[str]] = {}  # keys, by sub-run and sender
-        self._tails: dict[tuple[str, str], OrderedTail] = {}
+        self.tails: dict[tuple[str, str], OrderedTail] = {}
         self.shared: set[str] = set()  # the sub-runs whose points are put in order
 
     def add(self, points: Points, sender: str) -> tuple[Update, dict[str, Any]]:
@@ -45,13 +48,13 @@ class AttemptCurves:
         if shared:
             self.shared.add(sub_run)
             for key in points.by_key:
-                self._enter(update, key, sender, shared=True, may_repeat=points.may_repeat)
+                self._enter(update, key, sender, points)
         elif points.combined:  # a window that is opened again replaces its point
             for key in points.by_key:
-                self._enter(update, key, sender, shared=False)
+                self._enter(update, key, sender)
         elif not (begun := self._begun.setdefault((sub_run, sender), set())).issuperset(update.new):
             for key in [key for key in update.new if key not in begun]:
-                self._enter(update, key, sender, shared=False)
+                self._enter(update, key, sender)
             begun.update(update.new)
 
         shown = update.new | update.redraws if update.redraws else update.new
@@ -67,21 +70,22 @@ class AttemptCurves:
     def forget(self) -> None:
         """Keep only where shared curves end, so that a task that still logs hides nothing."""
         self.last = steps_of({name: self.last.get(name, {}) for name in self.shared})
-        self._resumed, self._begun, self._tails = Mark(0, {}, {}), {}, {}
+        self._resumed, self._begun, self.tails = Mark(0, {}, {}), {}, {}
         self._baselines = BaselineFilter(self.last, self._trouble)
         self._baselines.undecided.clear()
 
-    def _enter(
-        self, update: Update, key: str, sender: str, *, shared: bool, may_repeat: bool = False
-    ) -> None:
-        """Work out one curve's part of the update."""
+    def last_step(self, curve: tuple[str, str]) -> int:
+        """Give the step that a task's points with none count on from."""
+        last = self._last_of(curve, self._resumed.curves)
+        return self._resumed.count_from or -1 if last is None else step_of(last)
+
+    def _enter(self, update: Update, key: str, sender: str, shared: Points | None = None) -> None:
+        """Work out one curve's part of the update. `shared` is the message, in such a sub-run."""
         curve, new, redraw = (update.sub_run, key), update.new[key], None
-        if first_step(new) in RELATIVE:
-            new = self._placed(curve, new)
         if curve in self._baselines.undecided:
             new = self._baselines.screen(curve, new)
         if new and shared:
-            new, redraw = self._in_order(curve, update.kind, new, sender, may_repeat)
+            new, redraw = self._in_order(curve, new, shared, sender)
         if not new:
             del update.new[key]
             return
@@ -96,23 +100,16 @@ class AttemptCurves:
         last = self.last.get(sub_run, _NONE).get(key)
         return otherwise.get(sub_run, _NONE).get(key) if last is None else last
 
-    def _placed(self, curve: tuple[str, str], points: Any) -> Any:
-        """Give relative steps their place after the curve's last."""
-        if (last := self._last_of(curve, self._resumed.curves)) is None:
-            last = self._resumed.count_from or -1
-        array = to_array(points).copy()
-        steps = array["step"][relative := is_relative(array["step"])]
-        array["step"][relative] = step_of(last) + (steps - RELATIVE.start).cumsum()
-        return from_array(array)
-
     def _in_order(
-        self, curve: tuple[str, str], kind: str, points: Any, sender: str, may_repeat: bool
+        self, curve: tuple[str, str], points: Any, message: Points, sender: str
     ) -> tuple[Any, Any]:
-        name, array = join(self._name, *curve), to_array(points)
-        if curve not in self._tails:
+        name, kind, array = join(self._name, *curve), message.kind, to_array(points)
+        if curve not in self.tails:
             floor = self._baselines.marked_steps.get(curve)
-            self._tails[curve] = OrderedTail(name, kind, floor, self._trouble)
-        if (tail := self._tails[curve]).kind != kind:  # a task cannot know what others have logged
+            self.tails[curve] = OrderedTail(
+                name, curve[1], kind, floor, self._join_items, self._trouble
+            )
+        if (tail := self.tails[curve]).kind != kind:  # a task cannot know what others have logged
             self._trouble.warn_once(
                 ("kind", name),
                 f"{name!r} was logged as {tail.kind} and now as {kind}, which is dropped: "
@@ -120,8 +117,8 @@ class AttemptCurves:
             )
             self._trouble.lose(len(array), _OTHER_KIND)
             return None, None
-        room = limits.LATE_BYTES // len(self._tails)
-        new, redraw = tail.add(array, sender, room, may_repeat=may_repeat)
+        room = limits.LATE_BYTES // len(self.tails)
+        new, redraw = tail.add(array, message, sender, room)
         return points if new is array else from_array(new), redraw is not None and from_array(
             redraw
         )

@@ -24,12 +24,14 @@ from ..._base.messages import (
     Relayed,
     State,
     Update,
+    Values,
     count_points,
 )
 from ..._base.trouble import Trouble
 from .curves import AttemptCurves
 from .mark_builder import MarkBuilder
 from .marks import Curves, Mark, overlay, steps_of
+from .sharing import Combining, Due, Sharing
 from .system import SystemCurves
 
 _REPLACED = "came late, from a worker or task that was started before a restart"
@@ -52,8 +54,10 @@ class Journal:
         hear: Callable[[list[Message]], None] | None = None,
         shows: Callable[[str], bool] | None = None,
         norms: Callable[[Curves], dict[str, Any]] = lambda curves: {},
+        combining: Combining | None = None,
     ) -> None:
         self.name = name
+        self._combining = combining or Combining()
         self._shows = shows
         self._norms = norms
         self._hear = hear
@@ -105,6 +109,7 @@ class Journal:
         self._earlier.clear()
         self._relayed.clear()
         self._curves.forget()
+        self._sharing: Sharing = Sharing(self._curves, self._draw, self._combining, self._trouble)
         streams = list(self.marks.streams)
         self.marks: MarkBuilder = MarkBuilder(
             Mark(0, {}, {}), streams, self._stamp, self._store_mark, self._norms
@@ -126,11 +131,11 @@ class Journal:
         updates: list[Update] = []
         for message in messages:
             match message:
-                case Points():
-                    update, last = self._curves.add(message, sender or stream)
-                    self.marks.add(stream, update, last)
-                    if update.new or update.combined:
+                case Points() if not (message.shared or message.sub_run in self._curves.shared):
+                    if (update := self._draw(message, stream, sender)).new or update.combined:
                         updates.append(update)
+                case Points() | Values():
+                    updates += self._sharing.add(message, stream, sender)
                 case Attachment():
                     updates.append(Update.of_item(*message))
                 case Relayed():  # those curves are no part of our marks
@@ -138,6 +143,7 @@ class Journal:
                 case State():
                     part.states[message.sub_run] = message.state
                 case CheckpointReached():
+                    updates += self._sharing.cut(stream)
                     self.emit(updates[emitted:])
                     emitted = len(updates)
                     self.marks.reach(stream, message.checkpoint, steps=message.steps)
@@ -145,6 +151,19 @@ class Journal:
         known = self._curves.last, self._earlier, self.marks.base.curves
         for one in readings:
             self.emit(self.system.add(one, known) if self.system else [])
+        return updates
+
+    def due(self, set_step: int | None) -> Due:
+        """Give the steps of shared curves that seem to be over."""
+        return self._sharing.due(set_step)
+
+    def complete(self, due: Due) -> list[Update]:
+        """Write and tell what was `due`, now that all which had been sent by then has come."""
+        self.emit(updates := self._sharing.complete(due))
+        return updates
+
+    def complete_all(self, *, is_cut_off: bool = False) -> list[Update]:
+        self.emit(updates := self._sharing.finish(is_cut_off=is_cut_off))
         return updates
 
     def emit(self, updates: list[Update]) -> None:
@@ -159,8 +178,15 @@ class Journal:
             backend.write(updates)
 
     def _begin(self, mark: Mark, base: Mark, streams: Iterable[str]) -> None:
-        self._curves = AttemptCurves(self.name, mark, self._earlier, self._trouble)
+        join_items = self._combining.join_items
+        self._curves = AttemptCurves(self.name, mark, self._earlier, join_items, self._trouble)
+        self._sharing = Sharing(self._curves, self._draw, self._combining, self._trouble)
         self.marks = MarkBuilder(base, streams, self._stamp, self._store_mark, self._norms)
+
+    def _draw(self, points: Points, stream: str, sender: str) -> Update:
+        update, last = self._curves.add(points, sender or stream)
+        self.marks.add(stream, update, last)
+        return update
 
     def _stamp(self) -> int:
         self._cut_back()

@@ -1,68 +1,124 @@
 """Step order for sub-runs' curves, in whatever order their points come."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base import limits
-from ..._base.points import count_that_fit
+from ..._base.messages import SCALAR, Item, Points
+from ..._base.parts import Parts, starts_of
+from ..._base.points import count_that_fit, to_array
 from ..._base.trouble import Trouble
 
-_TOO_LATE = "came to a sub-run too late to be put in order"
+TOO_LATE = "came to a sub-run too late to be put in order"
+Join = Callable[[str, list[Item]], Item | None]
+"""Makes one item of several of a kind, if they can be joined."""
 
 
 class OrderedTail:
-    """The end of one curve, as far as this attempt has written it.
+    """The end of one curve, as far as this attempt has written it: each source's last at each step.
 
     `floor` is the first step that can be redrawn without hiding points that are not held here.
     """
 
-    def __init__(self, name: str, kind: str, floor: int | None, trouble: Trouble) -> None:
+    def __init__(
+        self, name: str, key: str, kind: str, floor: int | None, join: Join, trouble: Trouble
+    ) -> None:
         self.kind = kind
-        self._name = name
+        self.is_contested = False  # several sources have logged one step
+        self._name, self._key = name, key
         self._floor = -(2**63) if floor is None else floor
+        self._join = join
         self._trouble = trouble
-        self._held: NDArray[Any] | None = None
+        self._held = to_array(b"" if kind == SCALAR else [])
+        self._sources = np.empty(0, np.int64)  # of each of those
         self._sender = ""  # of the last points
 
     def add(
-        self, new: NDArray[Any], sender: str, room: int, *, may_repeat: bool
+        self, new: NDArray[Any], message: Points, sender: str, room: int
     ) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """Give the points that count, and the redraw if one is needed."""
-        held, steps = new[:0] if self._held is None else self._held, new["step"]
+        held, steps = self._held, new["step"]
+        source = hash(message.source.who if message.source else sender)
         goes_on, self._sender = sender == self._sender, sender
         if np.all(steps[1:] > steps[:-1]) and (
             steps[0] > held["step"][-1] if len(held) else steps[0] >= self._floor
         ):
-            self._keep(_joined(held, new), room)
+            self._keep(len(held), new, np.full(len(new), source), room)
             return new, None
-        if not may_repeat:
-            self._warn_of_replaced(held["step"], steps, goes_on)
-        self._trouble.lose(int(np.sum(steps < self._floor)), _TOO_LATE)
-        if not len(new := in_order(new[steps >= self._floor])):
+        self._trouble.lose(int(np.sum(steps < self._floor)), TOO_LATE)
+        if not len(new := new[steps >= self._floor]):
             return new, None
-        merged = in_order(_joined(held, new))
-        self._keep(merged, room)
-        return new, merged[merged["step"] >= new["step"][0]]
+        at = bisect_left(held["step"], new["step"].min())
+        later, sources = held[at:], self._sources[at:]
+        if not message.may_repeat:
+            self._warn_of_replaced(later["step"][sources == source], steps, goes_on, message)
+        new = in_order(new)
+        # A combined point stands for all sources.
+        stays = ~np.isin(later["step"], new["step"]) | (
+            (sources != source) & (not message.combined)
+        )
+        rows, sources = _joined(later[stays], new), np.append(sources[stays], [source] * len(new))
+        order = rows["step"].argsort(kind="stable")
+        self._keep(at, rows[order], sources[order], room)
+        shown = self._one_for_each_step(rows[order], warns=not message.may_repeat)
+        return shown[np.isin(shown["step"], new["step"])], shown
 
-    def _warn_of_replaced(self, held: NDArray[Any], steps: NDArray[Any], goes_on: bool) -> None:
-        """A sender that gives one step twice in a row knows that, and has warned itself."""
-        moves = np.append(not (goes_on and steps[0] in held[-1:]), steps[1:] != steps[:-1])
-        found, counts = np.unique(np.append(held, steps[moves]), return_counts=True)
+    def take_back(self, step: int) -> NDArray[Any]:
+        """Give every source's points from a step on."""
+        return self._held[bisect_left(self._held["step"], step) :]
+
+    def _one_for_each_step(self, rows: NDArray[Any], *, warns: bool) -> NDArray[Any]:
+        if len(starts := starts_of(rows["step"])) == len(rows):
+            return rows
+        self.is_contested, ends = True, np.append(starts[1:], len(rows))
+        shown, effect = rows.take(ends - 1), ""
+        if self.kind == SCALAR:
+            shown["value"] = Parts.of(rows, starts, samples=False).statistic("mean")
+            effect = (
+                "Its point is the mean of each one's last value. To choose, call "
+                f'aggregate({self._key!r}, "mean") with any statistic, or give each value a weight'
+            )
+        several = np.flatnonzero(ends - starts > 1)
+        for index in several if self.kind != SCALAR else ():
+            if joined := self._join(self.kind, rows["item"][starts[index] : ends[index]].tolist()):
+                shown["item"][index] = joined
+            else:
+                effect = f"Only the last {self.kind} shows. Give each process a key of its own"
+        if effect and warns:
+            self._trouble.warn_once(
+                ("contested", self._key),
+                f"several actors or tasks have logged {self._name!r} at step "
+                f"{shown['step'][several[0]]}. {effect}.",
+            )
+        return np.asarray(shown)
+
+    def _warn_of_replaced(self, held: Any, steps: Any, goes_on: bool, message: Points) -> None:
+        if message.source is None:  # the run's own process knows if it gives a step twice in a row
+            steps = steps[
+                np.append(not (goes_on and steps[0] in held[-1:]), steps[1:] != steps[:-1])
+            ]
+        found, counts = np.unique(np.append(held, steps), return_counts=True)
+        combine = f' To combine them, call aggregate({self._key!r}, "mean") first.'
+        combine *= self.kind == SCALAR
         for step in found[counts > 1][:1]:
             self._trouble.warn_once(
                 ("replaced", self._name),
-                f"{self._name!r} has a second point at step {step}, which replaces the first. Use "
-                "a step that keeps growing. If tasks log the key too, give every point its step.",
+                f"{self._name!r} has a second point at step {step} from one process, which "
+                f"replaces the first. Use a step that keeps growing.{combine}",
             )
 
-    def _keep(self, points: NDArray[Any], room: int) -> None:
-        kept = max(1, min(limits.LATE_POINTS, count_that_fit(points, room)))
-        self._held = points
-        if len(points) > kept:
-            self._held = points[-kept:].copy()
-            self._floor = int(self._held["step"][0])
+    def _keep(self, at: int, rows: NDArray[Any], sources: NDArray[Any], room: int) -> None:
+        """Hold some rows in place of those from `at` on."""
+        held, sources = _joined(self._held[:at], rows), np.append(self._sources[:at], sources)
+        if len(held) > (kept := max(1, min(limits.LATE_POINTS, count_that_fit(held, room)))):
+            self._floor = int(held["step"][-kept])
+            first = bisect_left(held["step"], self._floor)
+            held, sources = held[first:].copy(), sources[first:].copy()
+        self._held, self._sources = held, sources
 
 
 def _joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
@@ -72,6 +128,6 @@ def _joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
 
 
 def in_order(points: NDArray[Any], field: str = "step") -> NDArray[Any]:
-    """Of several points at one step, such as those of a task that was retried, the last stays."""
+    """Of several points at one step, the last stays."""
     _, from_end = np.unique(points[field][::-1], return_index=True)
     return points[len(points) - 1 - from_end]

@@ -32,11 +32,8 @@ class TrackedRun(QueuedRun):
 
     def write(self, updates: list[Update]) -> None:
         # No tracker can take a point back, so redraws are left out.
-        new = [
-            Update(u.sub_run, u.kind, u.new, {}, [])
-            for u in updates
-            if u.new and u.kind not in {NOTE, *ATTACHED}
-        ]
+        told = (Update(u.sub_run, u.kind, u.to_tell(), {}, []) for u in updates)
+        new = [u for u in told if u.new and u.kind not in {NOTE, *ATTACHED}]
         for are_scalars in (True, False):  # items leave half of the room to scalars
             if lot := [update for update in new if (update.kind == SCALAR) == are_scalars]:
                 size = sum(bytes_in(u.kind, u.new) + limits.OVERHEAD * len(u.new) for u in lot)

@@ -1,0 +1,56 @@
+"""Tells a task or call that Ray has retried, and gives a task's points with no step their place."""
+
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._base import limits
+from ..._base.messages import RELATIVE, Source
+from ..._base.points import is_relative
+
+Curve = tuple[str, str]
+
+
+class Call:
+    def __init__(self, execution: str, earlier: "Call | None" = None) -> None:
+        self.execution = execution
+        self.is_retry = earlier is not None
+        # The steps that were counted for each curve, and how many of them this execution has used.
+        self._counted: dict[Curve, list[range]] = earlier._counted if earlier else {}
+        self._used: dict[Curve, int] = {}
+
+    def place(self, curve: Curve, points: NDArray[Any], last: int) -> NDArray[Any]:
+        """Count on from a curve's last step, once those of an earlier execution are used up."""
+        points = points.copy()
+        relative = is_relative(points["step"])
+        gaps, counted = (
+            points["step"][relative] - RELATIVE.start,
+            self._counted.setdefault(curve, []),
+        )
+        again, used = np.empty(0, np.int64), self._used.get(curve, 0)
+        if self.is_retry:
+            again = np.concatenate([again, *map(np.array, counted)])[used:][: len(gaps)]
+        if len(new := last + gaps[len(again) :].cumsum()):
+            counted.append(range(new[0], new[-1] + 1))
+        points["step"][relative], self._used[curve] = np.append(again, new), used + len(gaps)
+        return points
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._latest: OrderedDict[str, Call] = OrderedDict()
+
+    def find(self, source: Source | None) -> tuple[Call, bool]:
+        """Give a message's call, and whether it has just replaced an earlier execution."""
+        if source is None or not source.call:
+            return Call(""), False
+        earlier = self._latest.get(source.call)
+        if earlier and earlier.execution == source.execution:
+            self._latest.move_to_end(source.call)
+            return earlier, False
+        self._latest[source.call] = call = Call(source.execution, earlier)
+        if len(self._latest) > limits.CALLS_KEPT:
+            self._latest.popitem(last=False)
+        return call, call.is_retry
