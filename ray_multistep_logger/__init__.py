@@ -18,6 +18,7 @@ from ._recording.calls import (
     log_histogram,
     log_image,
     log_series,
+    log_table,
     log_text,
     set_step,
 )
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from ._reading.export import export
     from ._reading.scalars import read_scalars
     from ._reading.summary import summarize
+    from ._reading.tables import read_table
     from ._recording.log_handler import LogHandler
     from ._runs.trackers.tracker import Tracker
     from ._views.charts.figure import plot_scalars
@@ -58,11 +60,13 @@ __all__ = [
     "log_histogram",
     "log_image",
     "log_series",
+    "log_table",
     "log_text",
     "log_to",
     "mark_checkpoint",
     "plot_scalars",
     "read_scalars",
+    "read_table",
     "set_step",
     "sub_run",
     "summarize",
@@ -83,6 +87,7 @@ _LAZY = {
     "log_to": "._hosts.plain.block",
     "mark_checkpoint": "._hosts.plain.checkpoints",
     "read_scalars": "._reading.scalars",
+    "read_table": "._reading.tables",
     "summarize": "._reading.summary",
     "export": "._reading.export",
 }

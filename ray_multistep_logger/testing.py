@@ -26,9 +26,9 @@ def capture() -> Iterator[list[Point]]:
     """Collect what any thread logs inside the block, as `(key, value, step)` named tuples.
 
     The list fills as the calls are made, in their order, and nothing is written anywhere. A
-    scalar's value is a float at full precision, a text's is its string, and a histogram's or an
-    image's is a numpy array. Each also has an attribute `sub_run`. Wrong arguments raise as they
-    would in a real run.
+    scalar's value is a float at full precision, a text's is its string, a table's is a list of
+    dicts, and a histogram's or an image's is a numpy array. Each also has an attribute `sub_run`.
+    Wrong arguments raise as they would in a real run.
     """
     points: list[Point] = []
     with router.block(Recorder(_ToList(points), exact=True)):

@@ -22,7 +22,7 @@ STEP_LIMIT = 2**63
 
 
 AS_FLOAT: dict[type, Callable[[Any], float]] = dict.fromkeys(
-    (int, bool, np.float16, np.float32, np.float64, np.int32, np.int64), float
+    (float, int, bool, np.float16, np.float32, np.float64, np.int32, np.int64), float
 )
 AS_INT: dict[type, Callable[[Any], int]] = dict.fromkeys((np.int32, np.int64), operator.index)
 """For `log`: how to convert the types that need no check. `to_value` adds those of tensors."""

@@ -24,6 +24,9 @@ ELEMENTS = 50_000_000
 BINS = 1_000_000
 """Of a histogram. TensorBoard draws 30."""
 
+TABLE_CELLS = 1_000_000
+"""W&B shows 200,000 rows of a table at most, and TensorBoard is slow with a tenth of that."""
+
 MEDIA_ELEMENTS = 1 << 27
 """Numbers in one image, video or sound. Encoding makes several float copies of them."""
 
@@ -50,7 +53,7 @@ TICK = 0.2
 SEND_EARLY = 8 << 20
 """Points leave at this size without waiting for a result or the live interval."""
 
-WINDOW_BYTES = 64 << 10
+WINDOW_BYTES = 128 << 10
 """Values of one step that wait to be folded into their window. Folding many at once is cheaper."""
 
 EXACT_VALUES = 100_000

@@ -23,6 +23,7 @@ RELATIVE = range(-(2**63) + 2**48, -(2**63) + 2**49)
 """A task cannot know a key's last step. So it sends `RELATIVE[n]`, for n steps after that one."""
 
 SCALAR = "scalar"
+TABLE = "table"
 ROW = "hparams"
 """The start or end of a row in the HParams tab."""
 LAYOUT = "layout"

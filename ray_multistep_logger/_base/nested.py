@@ -43,12 +43,12 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))
 
 
-def is_vast(value: Any) -> bool:
+def is_vast(value: Any, most: int = limits.CONFIG_VALUES) -> bool:
     """Tell whether a value holds too much, counting repeats, to be printed whole."""
     found = [value]
     for inner in found:
         if isinstance(inner, (list, tuple, deque, UserList, set, frozenset, dict)):
-            if len(found) + len(inner) > limits.CONFIG_VALUES:
+            if len(found) + len(inner) > most:
                 return True
             found += inner.values() if isinstance(inner, dict) else inner
     return False

@@ -177,11 +177,8 @@ def _clip(key: str, pixels: NDArray[Any], white: int) -> NDArray[Any]:
 
 
 def decode(kind: str, summary: bytes) -> Any:
-    """Give a text, a PIL image, or a histogram's counts and edges. Give None for other kinds."""
+    """Give a PIL image, or a histogram's counts and edges. Give None for other kinds."""
     value = builders().Summary.FromString(summary).value[0]
-    if kind == "text":
-        shown = b"\n".join(value.tensor.string_val).decode(errors="replace")
-        return without_fences(shown)
     if kind == "image":
         from PIL import Image
 

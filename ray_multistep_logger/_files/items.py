@@ -1,15 +1,71 @@
-"""Joins the texts that several processes log at one step."""
+"""Texts and tables as summaries of TensorBoard's Text tab.
 
-from .._base.messages import Item
+A table is a matrix of texts, which that tab draws as one. Its cells are escaped there, so the cells
+as they were typed are beside it as JSON, in a field that TensorBoard passes over.
+"""
+
+import json
+import re
+from typing import Any
+
+from .._base import summaries
+from .._base.messages import TABLE, Item
+from .._base.tables import Cell, Table
+
+_STRING = 7  # TensorFlow's dtype
+_ESCAPES = {ord(one): f"&#{ord(one)};" for one in "\\`*_[]()#+-.!|<>&~=:\t\r\0"} | {10: "<br>"}
+_KEPT_SPACE = re.compile(r"(?:^|(?<=[ >])) ")
+
+
+def encode_table(key: str, table: Table) -> bytes:
+    from .parsing import Summary
+
+    cells = [f"**{_shown(name) or '&nbsp;'}**" for name in table.columns]
+    cells += [_shown(cell) for row in table.rows for cell in row]
+    tensor = {
+        "dtype": _STRING,
+        "tensor_shape": {"dim": [{"size": len(table.rows) + 1}, {"size": len(table.columns)}]},
+        "string_val": [cell.encode(errors="backslashreplace") for cell in cells],
+    }
+    value = {
+        "tag": key.encode(),
+        "node_name": json.dumps({TABLE: table}, separators=(",", ":")).encode(),
+        "tensor": tensor,
+        "metadata": {"plugin_data": {"plugin_name": b"text"}},
+    }
+    return bytes(Summary(value=[value]).SerializeToString())
+
+
+def decode_item(kind: str, summary: bytes) -> Any:
+    """Give a `Table`, a text, or what `summaries.decode` gives."""
+    from .parsing import Summary
+
+    if kind not in (TABLE, "text"):
+        return summaries.decode(kind, summary)
+    value = Summary.FromString(summary).value[0]
+    if kind == TABLE:
+        return Table(*json.loads(value.node_name)[TABLE])
+    return summaries.without_fences(b"\n".join(value.tensor.string_val).decode(errors="replace"))
 
 
 def join_items(kind: str, items: list[Item]) -> Item | None:
-    """Give None for a kind that cannot be joined."""
+    """Make one of what several processes have logged at one step, if they can be joined."""
     from .parsing import Summary
 
-    if kind != "text":
+    if kind not in (TABLE, "text"):
         return None
-    summaries = [Summary.FromString(item.data) for item in items]
-    texts = [text for one in summaries for text in one.value[0].tensor.string_val]
-    summaries[-1].value[0].tensor.string_val[:] = [b"\n\n".join(texts)]
-    return items[-1]._replace(data=summaries[-1].SerializeToString())
+    last = Summary.FromString(items[-1].data)
+    if kind == TABLE:
+        records = [record for item in items for record in decode_item(kind, item.data).records()]
+        data = encode_table(last.value[0].tag.decode(), Table.of_records(records))
+    else:
+        tensors = (Summary.FromString(item.data).value[0].tensor for item in items)
+        texts = [text for tensor in tensors for text in tensor.string_val]
+        last.value[0].tensor.string_val[:] = [b"\n\n".join(texts)]
+        data = last.SerializeToString()
+    return items[-1]._replace(data=data)
+
+
+def _shown(cell: Cell) -> str:
+    """Each cell is taken for Markdown."""
+    return "" if cell is None else _KEPT_SPACE.sub("&nbsp;", str(cell).translate(_ESCAPES))

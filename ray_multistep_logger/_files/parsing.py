@@ -16,14 +16,16 @@ _MESSAGES = {
     "SessionLog session_log 7",
     "SessionLog": "bytes msg 3",
     "Summary": "Value[] value 1",
-    "Value": "bytes tag 1, float simple_value 2, Image image 4, bytes histo 5, Tensor tensor 8, "
-    "Metadata metadata 9",
+    "Value": "bytes tag 1, float simple_value 2, Image image 4, bytes histo 5, "
+    "bytes node_name 7, Tensor tensor 8, Metadata metadata 9",
     "Image": "bytes encoded_image_string 4",
     "Metadata": "Plugin plugin_data 1",
     "Plugin": "bytes plugin_name 1, bytes content 2",
-    "Tensor": "int32 dtype 1, bytes tensor_content 4, float[] float_val 5, double[] double_val 6, "
-    "int32[] int_val 7, bytes[] string_val 8, int64[] int64_val 10, bool[] bool_val 11, "
-    "int32[] half_val 13, uint32[] uint32_val 16, uint64[] uint64_val 17",
+    "Tensor": "int32 dtype 1, Shape tensor_shape 2, bytes tensor_content 4, float[] float_val 5, "
+    "double[] double_val 6, int32[] int_val 7, bytes[] string_val 8, int64[] int64_val 10, "
+    "bool[] bool_val 11, int32[] half_val 13, uint32[] uint32_val 16, uint64[] uint64_val 17",
+    "Shape": "Dim[] dim 2",
+    "Dim": "int64 size 1",
     "HParams": "Start session_start_info 3, End session_end_info 4",
     "Start": "Entry[] hparams 1",
     "Entry": "bytes key 1, Cell value 2",
@@ -100,14 +102,14 @@ def number_in(value: Any) -> float | None:
 
 
 def item_in(value: Any) -> tuple[str, bytes] | None:
-    """Give a text's, image's or histogram's kind, and a summary of it as we would write one."""
+    """Give the kind of a text, table, image or histogram, and a summary as we would write it."""
     plugin, strings = value.metadata.plugin_data.plugin_name, value.tensor.string_val
     if plugin == b"images" and len(strings) > 2:  # TensorFlow 2's follow a width and a height
         kind, kept = "image", {"image": {"encoded_image_string": strings[2]}}
     elif value.HasField("image") or value.HasField("histo"):
         kind, kept = "image" if value.HasField("image") else "histogram", value
     elif plugin == b"text":
-        kind, kept = "text", value
+        kind, kept = "table" if value.node_name.startswith(b'{"table":') else "text", value
     else:
         return None
     return kind, Summary(value=[kept]).SerializeToString()

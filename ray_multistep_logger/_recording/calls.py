@@ -8,8 +8,10 @@ from typing import Any
 
 from .._base import checks, hparams, limits, summaries
 from .._base.checks import AS_FLOAT, AS_INT
-from .._base.messages import POINT, ROW, Config
+from .._base.messages import POINT, ROW, TABLE, Config
+from .._base.tables import to_table
 from .._base.trouble import some_of, warn, warn_once
+from .._files.items import encode_table
 from . import router
 from .router import here
 from .rules import Rule
@@ -67,10 +69,10 @@ def _log_weighted(key: str, value: Any, step: Any, weight: Any) -> None:
         track = here().tracks[key]
         if type(value) is not float:
             value = AS_FLOAT[type(value)](value)
-        share = weight if type(weight) in (int, float) else AS_FLOAT[type(weight)](weight)
+        share = weight if type(weight) is int else AS_FLOAT[type(weight)](weight)
         at: Any = here().buffer.current.step if step is None else step
         if type(at) is int and type(track) is Window and 0 <= share < inf:
-            point = pack_weighted(time(), at, value, nan, at, share)
+            point = pack_weighted(time(), at, value, nan, share)
             if at > track.last_step or (len(track) < track.room and at == track.last_step):
                 track += point
                 track.last_step = at
@@ -186,6 +188,16 @@ def log_text(key: str, value: str, step: Any = None, *, markdown: bool = False) 
     key = checks.to_key(key)
     value = checks.to_text(key, value)
     _log_item(key, "text", value, step, lambda: summaries.text(key, value, markdown=markdown))
+
+
+def log_table(key: str, rows: Any, step: Any = None) -> None:
+    """Record a DataFrame, a list of dicts or a dict of columns, which shows in the Text tab.
+
+    Numbers stay numbers, and any other cell becomes its text. `read_table` gives them back.
+    """
+    key = checks.to_key(key)
+    if (table := to_table(key, rows)).rows:
+        _log_item(key, TABLE, table.records(), step, lambda: encode_table(key, table))
 
 
 def set_step(step: Any) -> None:

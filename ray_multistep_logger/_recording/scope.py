@@ -133,7 +133,7 @@ class Scope:
         step = self._count(track) if given is None else given
         point = pack(now, step, value)
         if weight is not None:
-            point = pack_weighted(now, step, value, np.nan, step, weight)
+            point = pack_weighted(now, step, value, np.nan, weight)
         if track.last_step != before:
             return False
         track += point  # Python switches threads at calls only, and there is none since the test

@@ -11,7 +11,7 @@ from .._base.parts import Parts, starts_of
 from .combiner import Combiner, Lot, Pace
 from .track import Track
 
-pack_weighted = struct.Struct("<dqddqd").pack
+pack_weighted = struct.Struct("<dqdd8xd").pack
 """A point, and then its weight as another, whose time is NaN. One append adds both."""
 
 
@@ -64,5 +64,7 @@ class Window(Track):
         points = np.frombuffer(self.cut(), POINTS)
         if not (is_weight := np.isnan(points["time"])).any():
             return points, None
+        if is_weight[1::2].all() and not len(points) % 2:  # as a rule
+            return points[::2], points["value"][1::2].copy()
         weights = np.where(np.append(is_weight[1:], False), np.roll(points["value"], -1), 1)
         return points.view("V24")[~is_weight].view(POINTS), weights[~is_weight]

@@ -2,6 +2,8 @@
 
 import importlib.util
 import itertools
+import json
+import math
 import os
 import re
 import socket
@@ -29,6 +31,8 @@ _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"
 _LONGEST_NAME = 240  # MLflow takes 250, and a parameter's name may get a number
 _LONGEST_VALUE = 6000
 _LONGEST_IMAGE = 130  # MLflow adds 100 characters to an image's key, for the name of its file
+_LONGEST_TAG = 5000
+_TABLES = "mlflow.loggedArtifacts"  # the tag that has MLflow's pages show files as tables
 _RUN_REFUSALS = ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED", "UNAUTHENTICATED")
 
 
@@ -192,6 +196,8 @@ class MLflowTracker(Tracker):
     def log_item(self, run: _Run, key: str, kind: str, value: Any, step: int) -> None:
         if kind == "text":
             upload = partial(run.client.log_text, run.id, value, f"text/{_as_file(key)}/{step}.txt")
+        elif kind == "table":
+            upload = partial(_log_table, run, f"tables/{_as_file(key)}/{step}.json", *value)
         elif kind == "image":
             # An image's key is held to a stricter rule than a metric's.
             plain = re.sub(r"[^-/. \w]", "_", key, flags=re.ASCII)[:_LONGEST_IMAGE]
@@ -273,6 +279,21 @@ def _is_path(uri: str) -> bool:
 
 def _is_on_a_disk(uri: str) -> bool:
     return uri.startswith("sqlite:///") or _is_path(uri)
+
+
+def _log_table(run: _Run, path: str, columns: list[str], rows: list[list[Any]]) -> None:
+    """The client's own method would round numbers, add to an earlier file, and overfill its tag."""
+
+    def plain(cell: Any) -> Any:
+        return str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+    table = {"columns": columns, "data": [list(map(plain, row)) for row in rows]}
+    run.client.log_text(run.id, json.dumps(table), path)
+    listed = json.loads(run.client.get_run(run.id).data.tags.get(_TABLES, "[]"))
+    listed = [one for one in listed if one["path"] != path] + [{"path": path, "type": "table"}]
+    while len(text := json.dumps(listed)) > _LONGEST_TAG:
+        del listed[0]
+    run.client.set_tag(run.id, _TABLES, text)
 
 
 def _as_file(name: str) -> str:

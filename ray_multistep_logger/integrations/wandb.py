@@ -161,6 +161,8 @@ class WandbTracker(Tracker):
 
         if kind == "image":
             value = wandb.Image(value)
+        elif kind == "table":
+            value = wandb.Table(columns=value[0], data=value[1], allow_mixed_types=True)
         elif kind == "histogram":
             counts, edges = value
             starts = np.arange(0, len(counts), -(-len(counts) // _MOST_BINS))

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from ray_multistep_logger import (
     log_histogram,
     log_image,
     log_series,
+    log_table,
     log_text,
     log_to,
 )
@@ -383,3 +385,26 @@ def test_an_exported_run_has_its_own_start_and_end(tmp_path, database):
     export(tmp_path, MLflowTracker(database, "dated"))
     _, [run] = mlflow_runs(database, "dated")
     assert (run.info.start_time, run.info.end_time) == (10**12, 10**12 + 1000)
+
+
+ROWS = [{"prompt": "a | b\n<script>", "id": "007", "score": 0.123456789012345}, {"score": 1}]
+
+
+def test_tables_on_mlflows_server_and_in_wandb(tmp_path, warned):
+    with MLflowServer(tmp_path) as server:
+        trackers = [MLflowTracker(server.url, "tables"), WandbTracker(mode="offline", dir=tmp_path)]
+        with log_to(tmp_path / "block", trackers=trackers):
+            for step in (1, 2):
+                log_table("val/samples", ROWS, step)
+        client, [run] = mlflow_runs(server.url, "tables")
+        listed = json.loads(run.data.tags["mlflow.loggedArtifacts"])
+        stored = client.download_artifacts(run.info.run_id, listed[1]["path"], str(tmp_path))
+        assert len(client.load_table(run.info.experiment_id, listed[0]["path"])) == 2
+    data = [list(ROWS[0].values()), [None, None, 1]]
+    assert listed == [{"path": f"tables/val/samples/{n}.json", "type": "table"} for n in (1, 2)]
+    assert json.loads(Path(stored).read_text()) == {"columns": list(ROWS[0]), "data": data}
+    rows = [one["history"]["item"] for one in wandb_records(tmp_path) if "history" in one]
+    assert [row["step/val/samples"] for row in rows] == [1, 2]
+    shown = [json.loads(file.read_text()) for file in tmp_path.rglob("*.table.json")]
+    assert shown == [{"columns": list(ROWS[0]), "data": data}] * 2
+    assert warned() == []

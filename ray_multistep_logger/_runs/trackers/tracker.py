@@ -84,8 +84,9 @@ class Tracker:
         raise NotImplementedError
 
     def log_item(self, run: Any, key: str, kind: str, value: Any, step: int) -> None:
-        """Take a "text", an "image" from PIL, or a "histogram" as (counts, edges).
+        """Take a "text", an "image" from PIL, a "histogram" or a "table".
 
+        A histogram is (counts, edges), and a table is (columns, rows).
         Raise `NotImplementedError` for a kind that has no place, and the user is told once.
         """
         raise NotImplementedError

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._base import summaries
 from ..._base.hparams import Setting
 from ..._base.messages import POINT, POINTS, SCALAR
+from ..._files.items import decode_item
 from .backlog import CONFIG, Backlog, Call
 from .names import Names
 from .sent import Position, Sent, position
@@ -117,7 +117,7 @@ class Upload:
     def _log_item(self, call: Call) -> dict[str, Position]:
         kind, (step, at, data) = call.kind, call.data
         try:
-            if (value := summaries.decode(kind, data)) is None:
+            if (value := decode_item(kind, data)) is None:
                 kind = "video" if kind == "image" else kind
                 raise NotImplementedError
             self._tracker._date_item(self.handle, at)
