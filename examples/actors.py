@@ -9,7 +9,15 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from ray_multistep_logger import log, log_to, mark_checkpoint, set_step
+from ray_multistep_logger import (
+    aggregate,
+    log,
+    log_series,
+    log_table,
+    log_to,
+    mark_checkpoint,
+    set_step,
+)
 from ray_multistep_logger.alerts import Stalled
 
 FOLDER = Path("results/bandit")
@@ -30,7 +38,10 @@ class Rollouts:
         situations = rng.integers(4, size=CONFIG["episodes"])
         arms = np.array([rng.choice(4, p=p) for p in probabilities(logits[situations])])
         rewards = (arms == situations) + rng.normal(0, 0.3, len(arms))
-        log(f"reward/{self.number}", rewards.mean(), step)  # no logger is passed in
+        log_series("reward", rewards, step)  # no logger is passed in
+        log("hit_rate", np.mean(arms == situations), step, weight=len(arms))
+        if step % 50 == 0:
+            log_table("episodes", {"situation": situations[:3], "arm": arms[:3]}, step)
         return situations, arms, rewards
 
 
@@ -53,6 +64,7 @@ def main():
     alerts = [Stalled(600, action="fail")]
 
     with log_to(FOLDER, config=CONFIG, resume=latest, workers=True, alerts=alerts):
+        aggregate("reward", ["mean", "std", "p95"])  # over the episodes of all actors
         for step in range(first, CONFIG["steps"]):
             set_step(step)
             batches = ray.get([actor.generate.remote(logits, step) for actor in actors])

@@ -99,3 +99,15 @@ def test_twelve_blocks_that_are_compiled_one_by_one_each_log_their_own_key():
             for block in blocks:
                 x = block(x, step)
     assert points == [(f"block {n}", n, step) for step in range(3) for n in range(12)]
+
+
+def test_a_weight_may_be_a_tensor_of_the_graph():
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def forward(losses):
+        log("loss", losses.mean(), 0, weight=(losses > 0).sum())
+        return losses * 2
+
+    with testing.capture() as points:
+        forward(torch.ones(3))
+        forward(torch.full((1,), 5.0))
+    assert points == [("loss", 2, 0)]

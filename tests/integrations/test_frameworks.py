@@ -356,3 +356,37 @@ def test_each_job_of_a_hydra_multirun_gets_its_own_folder(tmp_path):
     )
     for job in range(3):
         assert curves(tmp_path / f"out/{job}/tensorboard") == {"value": [(0, job + 1)]}
+
+
+@pytest.mark.usefixtures("cluster")
+def test_all_ranks_of_a_torch_trainer_is_the_loss_of_the_whole_batch(tmp_path):
+    import ray.train
+    import torch
+    from ray.train.torch import TorchTrainer
+
+    def batch(step):
+        generator = torch.Generator().manual_seed(step)
+        return torch.randn(272, 5, generator=generator), torch.randint(
+            5, [272], generator=generator
+        )
+
+    def loop():
+        own = [slice(24), slice(24, None)][ray.train.get_context().get_world_rank()]
+        for step in range(3):
+            logits, targets = (one[own] for one in batch(step))
+            log(
+                "loss",
+                torch.nn.functional.cross_entropy(logits, targets),
+                step,
+                weight=len(targets),
+            )
+
+    callbacks = [MultiStepTrainCallback(reduce={"loss": "mean"})]
+    TorchTrainer(
+        loop,
+        scaling_config=ray.train.ScalingConfig(num_workers=2),
+        run_config=ray.train.RunConfig("run", str(tmp_path), callbacks=callbacks),
+    ).fit()
+    whole = [torch.nn.functional.cross_entropy(*batch(step)).item() for step in range(3)]
+    shown = curves(tmp_path / "run/tensorboard/all_ranks")["loss"]
+    assert shown == [(step, pytest.approx(loss)) for step, loss in enumerate(whole)]
