@@ -15,7 +15,7 @@ from ray import tune
 from in_memory import Network
 from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import MultiStepLoggerCallback, flush, log, log_to, mark_checkpoint
-from ray_multistep_logger._base.messages import POINT, SCALAR, Points
+from ray_multistep_logger._base.messages import POINT, SCALAR, Points, Source
 from ray_multistep_logger._delivery.outbox import Outbox
 from ray_multistep_logger._delivery.roll import Process
 from ray_multistep_logger._recording import router
@@ -116,7 +116,7 @@ def many_processes(count):
         for batch in range(10):
             for number, outbox in enumerate(outboxes):
                 point = POINT.pack(0, batch * count + number, 0.5)
-                outbox.add([Points("", SCALAR, {KEY: point}, True, True)])
+                outbox.add([Points("", SCALAR, {KEY: point}, True, source=Source(str(number)))])
                 outbox.send()
             flush()
 

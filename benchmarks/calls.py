@@ -83,7 +83,7 @@ def at_the_set_step(keys=tuple(f"layer_{number}/norm" for number in range(20))):
 def in_windows(steps=tuple(step // 4 for step in range(POINTS))):
     aggregate(KEY, "mean")
     with_steps(log, steps=steps)
-    router.scope().recorder.then(lambda: None)  # the folding counts too
+    router.scope().recorder.empty_buffer()  # the folding counts too
 
 
 def dicts():
