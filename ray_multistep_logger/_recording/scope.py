@@ -76,7 +76,7 @@ class Scope:
         for index in np.flatnonzero(falls)[:1]:
             self._warn_not_growing(track, int(steps[index + 1]), int(steps[index]))
         before, track.last_step = track.last_step, int(steps[-1])
-        track += data
+        track.extend(data)
         self._after_step(track, int(steps[0]), before)
         if len(steps) > 1:
             track.count_from = None
@@ -122,7 +122,7 @@ class Scope:
             track.window = self.buffer.windows.setdefault(key, window)  # or a quicker thread's
             self.open_tracks.pop(key, None)
             if track.window is window and not rule:  # a value with no weight has weight 1
-                window += track.take_back(step, also_sent=not is_pooled)
+                window.extend(track.take_back(step, also_sent=not is_pooled))
         return track if track.window is None else track.window
 
     def _append(
@@ -136,8 +136,8 @@ class Scope:
             point = pack_weighted(now, step, value, np.nan, weight)
         if track.last_step != before:
             return False
-        track += point  # Python switches threads at calls only, and there is none since the test
-        track.last_step = step
+        track.last_step = step  # Python switches threads after calls only, and there was none
+        track.extend(point)  # `+=` would make `torch.compile` recurse, which looks in here
         self._after_step(track, step, before)
         return True
 

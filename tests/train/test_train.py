@@ -71,7 +71,7 @@ def test_every_rank_logs_live_with_no_report_and_no_barrier(tmp_path, printed):
     for step, tag in enumerate(["weights", "sample", "note"], 1):
         assert [at for at, _ in readers.values(folder / "rank_1", tag)] == [step]
     assert set(read_scalars(result, keys="tokens/seen")["run"]) == {"all_ranks", "rank_0", "rank_1"}
-    assert "rank 0 did not log 'tokens/own' at step 7" in printed()
+    assert "'tokens/own', but rank 0 has not logged that key at all" in printed()
     wait_for(lambda: not mailboxes())
 
 
