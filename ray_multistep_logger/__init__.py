@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ._hosts.tune.callback import MultiStepLoggerCallback
     from ._reading.export import export
     from ._reading.scalars import read_scalars
-    from ._reading.summary import summarize
+    from ._reading.summary import read_checkpoints, summarize
     from ._reading.tables import read_table
     from ._recording.log_handler import LogHandler
     from ._runs.trackers.tracker import Tracker
@@ -65,6 +65,7 @@ __all__ = [
     "log_to",
     "mark_checkpoint",
     "plot_scalars",
+    "read_checkpoints",
     "read_scalars",
     "read_table",
     "set_step",
@@ -88,6 +89,7 @@ _LAZY = {
     "mark_checkpoint": "._hosts.plain.checkpoints",
     "read_scalars": "._reading.scalars",
     "read_table": "._reading.tables",
+    "read_checkpoints": "._reading.summary",
     "summarize": "._reading.summary",
     "export": "._reading.export",
 }

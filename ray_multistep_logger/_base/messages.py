@@ -124,6 +124,7 @@ class CheckpointReached(NamedTuple):
 
     checkpoint: str | int  # its name, or on Train the number of its report
     steps: dict[str, int] | None = None  # its own, by sub-run. Each holds for those below it too
+    typed: str = ""  # the name as `mark_checkpoint` was given it
 
 
 class Config(NamedTuple):

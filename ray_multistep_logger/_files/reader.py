@@ -26,6 +26,7 @@ class Last(NamedTuple):
     step: int
     value: float
     time: float
+    place: int = 0
 
 
 class StoredItem(NamedTuple):
@@ -64,6 +65,7 @@ class FolderReader:
         self.notes: list[tuple[int, dict[str, Any]]] = []  # ours, each with its place
         self.row: dict[str, bytes] = {}  # the first start and end of an HParams row, by tag
         self.began = np.inf  # the time of the earliest scalar
+        self.gone_back: set[str] = set()  # the keys whose steps have not always grown
         self.redrawn = False  # then some points may be copies of earlier ones
         self.files: dict[str, Framer] = {}
         self._reading = reading
@@ -171,14 +173,24 @@ class FolderReader:
             order = codes.astype(np.min_scalar_type(highest)).argsort(kind="stable")
             codes, rows = codes[order], rows.view("V32")[order].view(ROW)
         ends = np.append(np.flatnonzero(codes[1:] != codes[:-1]), len(codes) - 1)
+        if len(backs := np.flatnonzero(rows["step"][1:] <= rows["step"][:-1])):
+            backs = backs[codes[backs] == codes[backs + 1]]
+            self.gone_back.update(
+                self._reading.templates.keys[c] for c in set(codes[backs].tolist())
+            )
         data, start, reading = rows.view(np.uint8).data, 0, self._reading
         columns = codes[ends].tolist(), rows[ends].tolist(), ((ends + 1) * ROW.itemsize).tolist()
-        for code, last, end in zip(*columns, strict=True):
-            if (key := reading.templates.keys[code]) not in self.lasts and reading.wanted(key):
-                self.logs[key] = Log(reading.spill)
-            self.lasts[key] = Last(*last[:3])
-            if key in self.logs:
-                self.logs[key].add(data[start:end])
+        firsts = rows["step"][np.append(0, ends[:-1] + 1)].tolist()
+        keys, lasts, logs = reading.templates.keys, self.lasts, self.logs
+        for first, code, last, end in zip(firsts, *columns, strict=True):
+            if (before := lasts.get(key := keys[code])) is None:
+                if reading.wanted(key):
+                    logs[key] = Log(reading.spill)
+            elif first <= before.step:
+                self.gone_back.add(key)
+            lasts[key] = Last._make(last)
+            if key in logs:
+                logs[key].add(data[start:end])
             start = end
 
 

@@ -53,7 +53,8 @@ def _final(name: str) -> str:
 
 
 def _counts(name: str) -> bool:
-    return name == CONFIG_FILE or "tfevents" in _final(name)
+    """macOS keeps a file's attributes in another, whose name begins with `._`."""
+    return name == CONFIG_FILE or ("tfevents" in _final(name) and not name.startswith("._"))
 
 
 def _walk_here(root: str) -> Iterator[tuple[str, int]]:

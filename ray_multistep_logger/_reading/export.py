@@ -58,6 +58,7 @@ def export_runs(
 ) -> int:
     """Count the points that were sent."""
     keys, trouble, count = set(choose_keys(stored.all_keys(), patterns)), Trouble(), 0
+    stored.warn_of_hidden(keys)
     try:
         for run in track(stored.owners()):
             for tracker in trackers:
@@ -185,8 +186,7 @@ def _new_points(name: str, curve: Curve, after: Position) -> Iterator[Due]:
         at = (times * 1000).astype(np.int64)
         new = is_new(at, rows["step"], after)
         points = np.empty(new.sum(), POINTS)
-        with np.errstate(over="ignore"):
-            points["value"] = rows["value"][new]
+        points["value"] = rows["value"][new]
         points["time"], points["step"] = times[new], rows["step"][new]
         minutes = np.maximum.accumulate(points["time"] // 60)
         for start, stop in itertools.pairwise(

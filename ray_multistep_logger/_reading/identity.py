@@ -15,11 +15,7 @@ def run_info(run: StoredRun, was_sent: Callable[[str], bool]) -> RunInfo:
     noted = [RunInfo(**note["run"]) for note in run.notes("status")]
     if tracked := [info for info in noted if info.id]:
         return next((info for info in tracked if info.trial_id), tracked[-1])
-    home = run.source.home.child(run.path)
-    if run.is_in_train_folder():
-        home = (
-            run.source.home if run.source.home != run.location and not run.path else home.parent()
-        )
+    home = run.home()
     name, experiment = home.name(), home.parent().name() if run.is_trial else None
     trial_id = next((str(note["trial"]) for note in run.notes("trial")), None)
     if noted:

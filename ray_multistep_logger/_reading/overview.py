@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from .._base.folders import join
 from .keys import is_shown_unasked
+from .names import natural_order
 from .run import StoredRun
 from .runs import StoredRuns
 
 # Such as rank_0, fold 1, seed2, or the time in `add_hparams`'s folder. Not top5 or cifar10.
 _NUMBERED = re.compile(r"(^|/)(all_ranks|([^/]*[_ =-]|fold|split|seed|run|\d+\.)?\d+)(?=/|$)")
-_NUMBER = re.compile(r"((?<==)[0-9]+\.[0-9]+|[0-9]{1,15})")
 _TRIAL_ID = re.compile(r"(?<=_)([0-9a-f]{5}_\d{5}|[0-9a-f]{8})_\d+_.*_\d\d-\d\d-\d\d")
 
 
@@ -108,7 +108,3 @@ def trial_ids(names: list[str]) -> list[str] | None:
     """Give the id in each of Ray's own folder names, if all have one. A table shows the rest."""
     ids = [found[1] for found in map(_TRIAL_ID.search, names) if found]
     return ids if len(set(ids)) == len(names) else None
-
-
-def natural_order(name: str) -> list[Any]:
-    return [float(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name))]

@@ -1,25 +1,32 @@
 """One stored folder, and what its files say of the run that it belongs to."""
 
 import json
+import posixpath
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from posixpath import dirname
 from typing import Any
 
-from .._base import hparams
+from .._base import hparams, limits, reasons
 from .._base.folders import below, join
 from .._base.messages import is_system
 from .._base.trouble import Trouble
 from .._files import parsing
+from .._files.location import Location
 from .._files.reader import FolderReader, Last
 from .._files.tree import CONFIG_FILE
+from .curves import Curve, Span
 from .sources import Source
 
 RANK = re.compile(r"rank_\d+|all_ranks")
 TIME = re.compile(r"\d{10}\.\d+")
 """The name of the folder that `add_hparams` makes."""
+
+
+def is_line_of(key: str, sub_run: str) -> bool:
+    """Tell whether `add_scalars` may have made the folder, which it names after the key."""
+    return sub_run.replace("/", "_").startswith(key.replace("/", "_") + "_")
 
 
 class StoredRun:
@@ -36,6 +43,7 @@ class StoredRun:
         self.noted = [self]  # of an owner: itself, and the first rank of each Train run
         self.is_trial = False  # as Ray's own files show
         self._trouble = Trouble()
+        self._error: str | None = None
         self._params: tuple[int, dict[str, Any]] | None = None
 
     @property
@@ -50,18 +58,56 @@ class StoredRun:
         """Give the run's notes that have a field. A Train run's are in its first rank's folder."""
         return [note for run in self._noted() for _, note in run.folder.notes if field in note]
 
+    def status_note(self) -> dict[str, Any]:
+        """Give the latest. A trial's own goes before that of a Train run inside it."""
+        notes = (note for run in self._noted() for _, note in reversed(run.folder.notes))
+        return next((note for note in notes if "status" in note), {})
+
     def stored_status(self) -> str | None:
-        """A trial's own status goes before that of a Train run inside it."""
-        for run in self._noted():
-            for _, note in reversed(run.folder.notes):
-                if "status" in note:
-                    return str(note["status"])
-        return None
+        return self.status_note().get("status")
 
     def row_status(self) -> str | None:
-        rows = (run.folder.row for run in self._noted())
+        """Only Ray's loggers and ours end a row as the run ends. Lightning's does so at once."""
+        rows = (r.folder.row for r in self._noted() if r.is_trial or r.notes("trial") or r.sub_run)
         ends = (row[hparams.END] for row in rows if hparams.END in row)
         return next(map(parsing.row_status, ends), None)
+
+    def rays_error(self) -> str | None:
+        if self.is_trial and self._error is None:
+            with suppress(OSError):
+                self._error = reasons.last_in_error_file(self.home().child("error.txt").read())
+        return self._error
+
+    def home(self) -> Location:
+        """Give Ray's own folder for an owner, or the block's. It has the marks."""
+        if (way := self.way_home()) is not None:
+            return way
+        home, is_moved = self.source.home.child(self.path), self.source.home != self.location
+        return home.parent() if self.is_in_train_folder() and (self.path or not is_moved) else home
+
+    def way_home(self) -> Location | None:
+        """Follow the note of a run whose event files are elsewhere."""
+        is_train_run = "rank_0" in self.members and not self.folder.files and not self.is_trial
+        holder = self.members["rank_0"] if is_train_run else self
+        ways = [note["home"] for _, note in holder.folder.notes if "home" in note]
+        if not ways or self.source.home != self.source.root:  # the user has named the home
+            return None
+        events = holder.location.parent() if holder.location.name() == "rank_0" else holder.location
+        return events._replace(path=posixpath.normpath(events.child(ways[-1]).path))
+
+    def experiment(self) -> str:
+        """Name the folder that has the run, and those that it is compared with."""
+        return self.owner.home().parent().name()
+
+    def count_hidden(self, keys: Collection[str]) -> int:
+        """Count among the keys whose points were read. One file of ours hides only on purpose."""
+        folder = self.folder
+        is_on_purpose = folder.redrawn and len(folder.files) == 1
+        if not folder.gone_back or is_on_purpose or self.restarts() is not None:
+            return 0
+        logs = [folder.logs[key] for key in folder.gone_back & folder.logs.keys() if key in keys]
+        curves = (Curve([Span(log)], limits.SUMMARY_BIN).update() for log in logs)
+        return sum(map(len, logs)) - sum(int(curve.bins.points.sum()) for curve in curves)
 
     def alerts(self) -> list[dict[str, Any]]:
         """A Train run that is a sub-run of a trial has named its ranks from its own folder."""
@@ -69,21 +115,22 @@ class StoredRun:
         for run in self._noted():
             for alert in (note["alert"] for _, note in run.folder.notes if "alert" in note):
                 if alert["sub_run"] is not None:
-                    alert = alert | {"sub_run": join(dirname(run.sub_run), alert["sub_run"])}
+                    alert = alert | {
+                        "sub_run": join(posixpath.dirname(run.sub_run), alert["sub_run"])
+                    }
                 found.append(alert)
         return sorted(found, key=lambda alert: alert["wall_time"])
 
     def alert_marks(self) -> list[tuple[str | None, int | None, float, str]]:
-        """Give each alert's key if that is one of this folder's, its step, time and message."""
-        return [
-            (
-                a["key"] if a["sub_run"] == self.sub_run else None,
-                a["step"],
-                a["wall_time"],
-                a["message"],
-            )
-            for a in self.alerts()
-        ]
+        """Give this folder's alerts, each with its key, step, time and message.
+
+        A stall has no key. It goes on all curves, but on those of the first rank only.
+        """
+        is_first = not re.search(r"(^|/)rank_[1-9]\d*(/|$)", self.sub_run)
+        own = (
+            a for a in self.alerts() if a["sub_run"] == self.sub_run or (is_first and not a["key"])
+        )
+        return [(a["key"], a["step"], a["wall_time"], a["message"]) for a in own]
 
     def restarts(self) -> list[float] | None:
         """Give their wall times. None means that they show only by what they have superseded."""

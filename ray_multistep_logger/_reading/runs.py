@@ -2,21 +2,23 @@
 
 import json
 import posixpath
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import filter as filter_names
 from typing import Any
 
 from .._base import limits
-from .._base.trouble import warn
+from .._base.folders import below, join
+from .._base.trouble import some_of, warn
 from .._files.folder import SUFFIX
 from .._files.location import Location
 from .._files.logs import Spill
 from .._files.reader import FolderReader, Reading
 from .._files.tree import File, Tree, list_tree
 from .keys import describe_missing, wanted_by
-from .run import RANK, TIME, StoredRun
+from .names import natural_order
+from .run import RANK, TIME, StoredRun, is_line_of
 from .sources import Source, describe_no_files, find_sources
 
 _RAYS_STATUSES = {
@@ -69,6 +71,29 @@ class StoredRuns:
         run = run.owner
         return run.stored_status() or self._rays_status(run) or run.row_status() or "unknown"
 
+    def reason(self, run: StoredRun) -> str | None:
+        """Say why a run has ended early. Earlier releases and other writers have not noted that."""
+        if (noted := run.status_note().get("reason")) or self.status(run) != "failed":
+            return noted
+        acted = [alert["message"] for alert in run.alerts() if alert["action"] == "fail"]
+        return acted[-1] if acted else run.owner.rays_error()
+
+    def describe_hidden(self, runs: Iterable[StoredRun], keys: Collection[str]) -> str | None:
+        """Count the points that TensorBoard hides where no restart of Ray's explains that."""
+        hidden = {run.name: count for run in runs if (count := run.count_hidden(keys))}
+        if not hidden:
+            return None
+        total = sum(hidden.values())
+        return (
+            f"in {some_of(list(hidden))}, {total:,} point{'s are' if total > 1 else ' is'} hidden "
+            "by later points at the same or earlier steps, as when several runs log to one folder. "
+            "read_scalars(include_superseded=True) gives them all."
+        )
+
+    def warn_of_hidden(self, keys: Collection[str]) -> None:
+        if hidden := self.describe_hidden(self.runs.values(), keys):
+            self.reading.warn(hidden)
+
     def _arrange(self, trees: list[Tree]) -> list[tuple[FolderReader, dict[str, File]]]:
         """Keep the readers of folders that still have every file that was read."""
         runs: dict[str, StoredRun] = {}
@@ -78,8 +103,9 @@ class StoredRuns:
                 posixpath.dirname(p) for p in tree.files if RANK.fullmatch(posixpath.basename(p))
             }
             heads |= {folder for path in tree.files for folder in _above(path)} & tree.trials
+            heads |= _split_into_train_and_validation(tree)
             own: dict[str, StoredRun] = {}
-            for path in sorted({*tree.files, *heads}):
+            for path in sorted({*tree.files, *heads}, key=natural_order):
                 run, files = (
                     StoredRun(source, path, FolderReader(self.reading)),
                     tree.files.get(path, {}),
@@ -135,9 +161,19 @@ def describe_lack(
 
 
 def _takes(owner: StoredRun, run: StoredRun) -> bool:
-    """Other writers know no sub-runs, so a file in a folder says nothing of those below it."""
+    """Other writers know no sub-runs, but make folders for `add_hparams` and `add_scalars`."""
     is_ours = not owner.folder.files or any(name.endswith(SUFFIX) for name in owner.folder.files)
-    return is_ours or owner.is_trial or bool(TIME.fullmatch(run.location.name()))
+    keys, path = list(run.folder.lasts), below(owner.path, run.path) or ""
+    is_a_line = len(keys) == 1 and is_line_of(keys[0], path)
+    return is_ours or owner.is_trial or is_a_line or bool(TIME.fullmatch(run.location.name()))
+
+
+def _split_into_train_and_validation(tree: Tree) -> set[str]:
+    """Give the folders of runs that have no events of their own, as Keras leaves them."""
+    theirs = {path for path, files in tree.files.items() if not any(SUFFIX in f for f in files)}
+    above = (posixpath.dirname(path) for path in theirs if posixpath.basename(path) == "train")
+    others = "validation", "val", "eval", "test"
+    return {folder for folder in above if any(join(folder, name) in theirs for name in others)}
 
 
 def _above(path: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._base import limits
 from .._base.folders import below, join
-from .._base.trouble import some_of, warn
+from .._base.trouble import some_of
 from .._files.logs import ROW
 from .curves import rewinds, survives
 from .keys import choose_keys, to_names, to_patterns
@@ -45,6 +45,7 @@ def read_scalars(
         lineage: Give for each trial the history of the weights that it ended with, through PBT's
             exploits, and a column `logged_by` with the id of the trial that logged each point.
         config: Add each trial's config, or the values named, as columns such as `config/opt/lr`.
+            True adds `experiment` too.
     """
     patterns = to_patterns(keys)
     config = config if isinstance(config, bool) else to_names(config, "config")
@@ -101,7 +102,7 @@ def to_frame(
             hidden[own], dropped[own] = _without_copies(steps[own], values[own], times[own], kept)
     run_of_part = np.array([part.run for part in parts], np.intp)
     if not superseded and (dropped := hidden).any():
-        _warn_of_hidden(runs, run_of_part, counts, hidden, gone_back)
+        stored.warn_of_hidden(set(keys))
     if dropped.any():
         counts = counts - np.add.reduceat(dropped, counts.cumsum() - counts, dtype=np.intp)
         steps, values, times, hidden = (one[~dropped] for one in (steps, values, times, hidden))
@@ -125,6 +126,9 @@ def to_frame(
         "restarts": {run.name: restarts_of(run.stored, run.pieces) for run in runs},
         "rewinds": gone_back,
         "alerts": {run.name: run.stored.alert_marks() for run in runs},
+        "parents": {run.name: _parent(run.stored) for run in runs},
+        "folders": {run.name: run.stored.home().name() for run in runs if run.name == "."},
+        "experiments": {run.name: run.stored.experiment() for run in runs if config is not False},
         "sub_runs": {run.name: _below_config(run) for run in runs if config is not False},
     }
     kept_attrs = {
@@ -148,7 +152,10 @@ def with_configs(
                 f"They have {some_of(list(table)) or 'nothing'}"
             )
         table = table[list(dict.fromkeys(c for columns in inside.values() for c in columns))]
-    return pd.concat([frame, table.take(rows).reset_index(drop=True).add_prefix("config/")], axis=1)
+    table = table.add_prefix("config/")
+    if names is True:
+        table.insert(0, "experiment", [run.experiment() for run in runs])
+    return pd.concat([frame, table.take(rows).reset_index(drop=True)], axis=1)
 
 
 def _to_columns(parts: list[Any], counts: NDArray[np.intp]) -> list[NDArray[Any]]:
@@ -199,19 +206,8 @@ def _without_copies(steps: Any, values: Any, times: Any, kept: Any) -> tuple[Any
     return ~np.isin(same, same[kept]), firsts[same] != np.arange(len(same))
 
 
-def _warn_of_hidden(
-    runs: list[_Run], run_of_part: Any, counts: Any, hidden: Any, unexplained: Any
-) -> None:
-    """A restart of Ray's is expected to hide points. Elsewhere, several runs may share a folder."""
-    of_parts = np.add.reduceat(hidden, counts.cumsum() - counts, dtype=np.intp)
-    lost, points = (np.bincount(run_of_part, weights) for weights in (of_parts, counts))
-    if most := [i for i in np.flatnonzero(2 * lost > points) if runs[i].name in unexplained]:
-        names, share = some_of([runs[i].name for i in most]), lost[most].sum() / points[most].sum()
-        warn(
-            f"in {names}, {share:.0%} of the points are hidden by later points at the same or "
-            "earlier steps, as when several runs log to one folder. "
-            "read_scalars(include_superseded=True) gives them all."
-        )
+def _parent(run: StoredRun) -> str | None:
+    return run.parent.name if run.parent and run.owner is not run else None
 
 
 def _below_config(run: _Run) -> str:

@@ -5,8 +5,10 @@ import json
 import time
 import uuid
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from .._base import limits
 from .._files.location import Location
@@ -21,12 +23,24 @@ _STARTS = "starts.json"
 _NO_MARKS = {_HOLES, _ID, _STARTED, _STARTS}
 
 
-def stored_marks(run_folder: Location) -> dict[str, Mark]:
-    """Give the latest of each name, oldest first. Those of releases before 0.4 have no name."""
+def name_of_file(checkpoint: str) -> str:
+    return hashlib.sha256(checkpoint.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def marks_by_file(run_folder: Location) -> dict[str, Mark]:
+    """Give the latest of each checkpoint, oldest first."""
     folder = run_folder.child(FOLDER)
-    stored = (Mark.decode(folder.child(name).read()) for name in set(folder.names()) - _NO_MARKS)
-    in_order = sorted(filter(None, stored), key=lambda mark: (mark.at, mark.revision))
-    return {mark.name: mark for mark in in_order if mark.name}
+    names = list(set(folder.names()) - _NO_MARKS)
+    with ThreadPoolExecutor(limits.READ_THREADS) as pool:
+        each: Any = map if folder.remote is None else pool.map
+        marks = map(Mark.decode, each(Location.read, map(folder.child, names)))
+        whole = [(name.partition(".")[0], m) for name, m in zip(names, marks, strict=True) if m]
+    return dict(sorted(whole, key=lambda pair: (pair[1].at, pair[1].revision)))
+
+
+def stored_marks(run_folder: Location) -> dict[str, Mark]:
+    """Give them by name. Those of releases before 0.4 have none."""
+    return {mark.name: mark for mark in marks_by_file(run_folder).values() if mark.name}
 
 
 def stored_run_id(run_folder: Location) -> str | None:
@@ -118,5 +132,4 @@ class MarkFiles:
 
     def _files(self, checkpoint: str) -> list[Location]:
         """A mark that is put again goes to the other file, so a torn write leaves one whole."""
-        digest = hashlib.sha256(checkpoint.encode(errors="backslashreplace")).hexdigest()[:24]
-        return [self._folder.child(digest), self._folder.child(f"{digest}.2")]
+        return [self._folder.child(name_of_file(checkpoint) + suffix) for suffix in ("", ".2")]

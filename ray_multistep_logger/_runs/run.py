@@ -74,6 +74,7 @@ class Run:
         self.status: str | None = None
         self.is_live = False  # an attempt has begun, and no rule or failure has ended it
         self._is_finished = False
+        self._ending: Ending | None = None  # what a rule has done to the latest attempt
         self.owns_row = False  # the host fills the HParams tab, whatever a framework would
         self._driver, self._info, self._folder, self._own = driver, info, folder, own
         self._home = driver.home.child(folder)
@@ -134,7 +135,7 @@ class Run:
         self.journal.start(
             [HOST, *(streams or processes)], mark, own=not donor, note=note, history=history
         )
-        self.is_live, self._is_finished = True, False
+        self.is_live, self._is_finished, self._ending = True, False, None
         if checkpoint and donor:
             self.checkpoints.inherit(checkpoint)
         self.show_status("running")
@@ -219,29 +220,32 @@ class Run:
             return NO_GOOD_CHECKPOINT if good == [] else rewind(good or [])
 
         self.is_live = False
-        return self.watch.conclude(has_retries, go_back)
+        self._ending = self.watch.conclude(has_retries, go_back)
+        return self._ending
 
     def go_on(self, processes: Sequence[str]) -> None:
         """The attempt has outlived its failure, as when Train replaces only some of its workers."""
         self.watch.begin(processes)
-        self.is_live = True
+        self.is_live, self._ending = True, None
 
-    def show_status(self, status: str) -> None:
+    def show_status(self, status: str, reason: str | None = None) -> None:
         """The note also names the run, so that an export finds what the trackers have of it."""
         if status != self.status and self._own is not None:
             info = self._info if self._tracked else self._info._replace(id="")
-            self._note(status=status, run=info._asdict())
+            more = {"reason": reason, "home": self._way_home()}
+            self._note(status=status, run=info._asdict(), **{k: v for k, v in more.items() if v})
         self.status = status
 
-    def finish(self, status: str) -> None:
-        """`status` is "finished", "failed" or "interrupted"."""
+    def finish(self, status: str, reason: str | None = None) -> None:
+        """`status` is "finished", "failed" or "interrupted". `reason` says why it was early."""
         self.journal.complete_all()
         self.watch.settle()
         self._is_finished = True
         if self._has_row and status != "interrupted":
             summary = hparams.end(failed=status == "failed")
             self._emit_own(hparams.END, ROW, Item(0, time.time(), summary))
-        self.show_status(status)
+        ending = self._ending if status == "failed" else None
+        self.show_status(status, ending.alert.message if ending else reason)
         self._files.finish()
         for tracked in self._tracked:
             tracked.status = status
@@ -269,6 +273,13 @@ class Run:
         for tracked, lane in zip(self._tracked, self._sent_lanes, strict=True):
             if tracked.upload.has_news():
                 self._driver.store.put(lane, tracked.sent.store, 0)
+
+    def _way_home(self) -> str | None:
+        """Give the path from the event files to the marks, which holds if both are moved."""
+        events, home = self._files.location, self._home
+        if events == home or (events.remote is None) != (home.remote is None):
+            return None
+        return posixpath.relpath("/" + home.path, "/" + events.path)
 
     def _take_readings(self) -> None:
         if (started := self._driver.mark_files(self._around).first_start()) is None:

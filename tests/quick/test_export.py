@@ -129,7 +129,8 @@ def test_runs_of_earlier_releases(tmp_path, release, warned):
     export(shutil.copytree(DATA / release / "everything", tmp_path / "old"), tracker := Memory())
     assert tracker.run["points"]["loss"] == line(range(350), lambda step: step / 4)
     assert ("text", "__init__", 150) in tracker.run["items"]
-    [warning] = warned()
+    hidden, warning = warned()
+    assert "hidden by later points" in hidden
     assert "takes no histogram" in warning
 
 

@@ -88,7 +88,7 @@ def test_configs_from_the_folder_alone(tmp_path):
     with log_to(tmp_path / "c"):
         SummaryWriter().add_hparams({"seed": 8}, {"loss": 1}, run_name=".")
     frame = read_scalars(tmp_path, config=True)
-    assert list(frame)[5:] == ["config/opt/lr", "config/seed"]
+    assert list(frame)[5:] == ["experiment", "config/opt/lr", "config/seed"]
     assert list(frame["config/seed"]) == [7, 7, 7, 7, 8]
     assert list(read_scalars(tmp_path, config=["opt"]).iloc[:4, -1]) == [1, 1, 2, 2]
     with pytest.raises(ValueError, match=r"no run's config has 'lr'\. They have 'opt/lr'"):
@@ -211,7 +211,7 @@ def test_a_folder_that_later_runs_have_mostly_replaced_is_told_of_once(tmp_path,
     assert len(read_scalars(tmp_path)) == 20
     assert len(read_scalars(tmp_path, include_superseded=True)) == 220
     [warning] = warned()
-    assert "91% of the points are hidden" in warning
+    assert "200 points are hidden" in warning
     assert "include_superseded=True" in warning
 
 

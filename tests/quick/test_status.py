@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from ray import tune
 
+from helpers import run_script
 from in_memory import Train, Tune
 from ray_multistep_logger import (
     SummaryWriter,
@@ -22,7 +23,7 @@ from ray_multistep_logger import (
     sub_run,
     summarize,
 )
-from ray_multistep_logger.alerts import NotFinite
+from ray_multistep_logger.alerts import NotFinite, RunFailed
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -52,7 +53,14 @@ def test_each_column(tmp_path, warned):
     a, never = summarize(tmp_path).to_dict("records")
     assert "'a' is nan at step 15" in a.pop("alert")
     assert a.pop("wall_time") > 1e9
-    counts = {"run": ".", "key": "a", "status": "finished", "points": 7, "not_finite": 2}
+    counts = {
+        "run": ".",
+        "key": "a",
+        "status": "finished",
+        "reason": None,
+        "points": 7,
+        "not_finite": 2,
+    }
     values = {"last": 2, "last_step": 16, "min": 1, "min_step": 11, "max": 7, "max_step": 13}
     assert a == counts | values
     assert pd.isna([never["min"], never["max_step"]]).all()
@@ -80,16 +88,21 @@ def test_nothing_found_has_the_same_columns(tmp_path, warned):
 
 
 @pytest.mark.parametrize(
-    ("error", "status"),
-    [(SystemExit(0), "finished"), (ValueError(), "failed"), (KeyboardInterrupt(), "interrupted")],
+    ("error", "status", "reason"),
+    [
+        (SystemExit(0), "finished", None),
+        (json.JSONDecodeError("bad\nsecond line", "", 0), "failed", "JSONDecodeError: bad"),
+        (OSError("no s3://me:secret@bucket/a"), "failed", "OSError: no s3://bucket/a"),
+        (KeyboardInterrupt(), "interrupted", "KeyboardInterrupt"),
+    ],
 )
-def test_a_block(tmp_path, error, status):
+def test_a_block(tmp_path, error, status, reason):
     with contextlib.suppress(type(error)), log_to(tmp_path):
         log("a", 1)
         flush()
         assert statuses(tmp_path) == {"running"}
         raise error
-    assert statuses(tmp_path) == {status}
+    assert summarize(tmp_path)[["status", "reason"]].values.tolist() == [[status, reason]]
 
 
 def test_a_trial_and_its_sub_run_through_a_pause_and_a_restore(network, tmp_path, limits):
@@ -131,14 +144,53 @@ def test_every_rank_has_the_status_and_config_of_its_train_run(network, tmp_path
     assert rows == [[f"tensorboard/rank_{rank}", status, 2] for rank in (0, 1)]
 
 
-def test_other_writers_have_what_ray_or_the_hparams_row_says(tmp_path):
+def test_other_writers_have_only_what_ray_says(tmp_path):
     for name in ("trial", "row", "nothing"):
         with SummaryWriter(tmp_path / name) as writer:
             writer.add_scalar("a", 1)
             if name == "row":
                 writer.add_hparams({"lr": 1}, {}, run_name=".")
     (tmp_path / "trial/params.json").write_text("{}")
+    failures = [
+        f'Failure # {n} (occurred at 1)\n  File "a.py"\n    f()\nKeyError: {n}\n' for n in "12"
+    ]
+    (tmp_path / "trial/error.txt").write_text("\n".join(failures))
     trial = json.dumps({"relative_logdir": "trial", "status": "ERROR"})
     (tmp_path / "experiment_state-1.json").write_text(json.dumps({"trial_data": [[trial, "{}"]]}))
-    assert list(summarize(tmp_path)["status"]) == ["unknown", "finished", "failed"]
+    assert list(summarize(tmp_path)["status"]) == ["unknown", "unknown", "failed"]
+    assert list(summarize(tmp_path)["reason"]) == [None, None, "KeyError: 2"]
     assert statuses(DATA / "0.1.0") == {"unknown"}
+
+
+@pytest.mark.parametrize("action", ["warn", "retry", "fail"])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_rule_is_the_reason_only_if_it_has_ended_the_trial(network, tmp_path, action, retries):
+    run = Tune(network, tmp_path, max_failures=retries, alerts=[NotFinite("a", action=action)])
+    run.start(Model)
+    log_series("a", [1, math.nan])
+    run.step()
+    if run.trial.status == run.trial.PENDING:
+        run.start(Model)
+    if run.trial.status == run.trial.RUNNING:
+        run.finish()
+    run.end()
+    [reason] = summarize(run.folder, "a")["reason"]
+    is_ended = action == "fail" or (action == "retry" and not retries)
+    assert "'a' is nan at step 1" in reason if is_ended else reason is None
+
+
+def test_a_rule_that_fails_a_block_and_a_driver_that_is_killed(tmp_path):
+    with pytest.raises(RunFailed), log_to(tmp_path / "a", alerts=[NotFinite(action="fail")]):
+        log_series("a", [1, math.nan])
+    source = """
+        import os, ray_multistep_logger as logger
+        with logger.log_to("b"):
+            logger.log("a", 1)
+            logger.flush()
+            os._exit(0)
+    """
+    run_script(tmp_path, source)
+    failed, killed = summarize(tmp_path, config=True).to_dict("records")
+    assert failed["reason"].startswith("a: 'a' is nan at step 1")
+    assert (killed["status"], killed["reason"]) == ("running", None)
+    assert killed["experiment"] == tmp_path.name

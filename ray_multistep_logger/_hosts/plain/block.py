@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from ..._base import checks, hparams, limits
+from ..._base import checks, hparams, limits, reasons
 from ..._base.nested import opened
 from ..._delivery import transport
 from ..._delivery.mailbox import mailbox_name
@@ -82,7 +82,8 @@ def log_to(
             with failing.armed() if failing else nullcontext():
                 yield
         except BaseException as error:
-            local.close_as(_status_after(error))
+            status = _status_after(error)
+            local.close_as(status, None if status == "finished" else reasons.of_error(error))
             raise
         local.close_as("finished")
     if failing:  # at its last points, or the error was caught

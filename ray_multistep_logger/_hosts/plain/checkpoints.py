@@ -29,12 +29,12 @@ def mark_checkpoint(name: str | os.PathLike[str], *, step: Any = None) -> None:
         step: Points at this step belong to the checkpoint, even if they are logged just after this
             call. By default it is that of `set_step`.
     """
-    whole = to_whole_name(to_text(name, "a checkpoint's name"))
+    typed = to_text(name, "a checkpoint's name")
     step = None if step is None else checks.to_step("mark_checkpoint", step)
     recorder = router.scope().recorder
     if not recorder.refuses() and recorder.mark:
         steps = recorder.buffer.steps_now() if step is None else {"": step}
-        recorder.mark(CheckpointReached(whole, steps))
+        recorder.mark(CheckpointReached(to_whole_name(typed), steps, without_credentials(typed)))
 
 
 def to_text(name: object, what: str) -> str:
@@ -51,6 +51,14 @@ def to_whole_name(text: str) -> str:
     if "://" in text:
         return without_credentials(text).rstrip("/")
     return os.path.realpath(os.path.expanduser(text))
+
+
+def ways_to_find(reached: CheckpointReached, home: Location) -> dict[str, str | None]:
+    is_here = home.remote is None and "://" not in str(reached.checkpoint)
+    path = (
+        os.path.relpath(str(reached.checkpoint), os.path.realpath(home.path)) if is_here else None
+    )
+    return {"typed": reached.typed, "path": path}
 
 
 def find_checkpoint(driver: Driver, typed: str) -> Checkpoint:

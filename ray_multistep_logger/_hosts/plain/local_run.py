@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..._base import hparams, limits
-from ..._base.messages import CheckpointReached, Message, Resume, Silence
+from ..._base.messages import CheckpointReached, Message, Resume, Silence, State
 from ..._delivery import transport
 from ..._delivery.batch import Origin
 from ..._delivery.mailbox import Address, mailbox_name
@@ -19,13 +19,14 @@ from ..._recording.recorder import Recorder
 from ..._recording.system.sampler import start_sampling
 from ..._runs.alerts.stall import is_progress
 from ..._runs.driver import Driver
+from ..._runs.journal.marks import FOUND_BY
 from ..._runs.journal.sharing import Combining
 from ..._runs.options import Options
 from ..._runs.run import Run
 from ..._runs.trackers.tracker import RunInfo
 from ...alerts import Alert
 from .. import sigterm
-from .checkpoints import find_checkpoint, read_history
+from .checkpoints import find_checkpoint, read_history, ways_to_find
 
 SECOND_BLOCK = "this Ray job already has an open log_to block with workers=True, and can have one"
 
@@ -50,6 +51,7 @@ class LocalRun:
         home, interval = Location.parse(directory), limits.LOCAL_LIVE_INTERVAL
         self._driver = driver = Driver(home, options or Options(live_interval=interval))
         self._status, self._has_failed, self._on_failure = "interrupted", False, on_failure
+        self._reason: str | None = None
         self._has_roll = False
         run_id = uuid.uuid4().hex
         if driver.options.trackers:
@@ -81,8 +83,8 @@ class LocalRun:
         self.recorder.buffer.sub_runs[""].shared = True
         self.recorder.flush()
 
-    def close_as(self, status: str) -> None:
-        self._status = status
+    def close_as(self, status: str, reason: str | None = None) -> None:
+        self._status, self._reason = status, reason
         self.recorder.close()
         sigterm.unwatch(self.recorder.close)
 
@@ -112,7 +114,7 @@ class LocalRun:
         self._stop_listening()
         self._run.journal.complete_all()
         self._judge()
-        self._run.finish("failed" if self._has_failed else self._status)
+        self._run.finish("failed" if self._has_failed else self._status, self._reason)
         self._driver.close()
         atexit.unregister(self.recorder.close)
 
@@ -185,7 +187,8 @@ class LocalRun:
 
     def _store_mark(self, reached: CheckpointReached) -> None:
         self.recorder.pass_on()
-        self._run.receive([reached])
+        found_by = ways_to_find(reached, self._driver.home)
+        self._run.receive([State(FOUND_BY, found_by), reached])
         self._run.checkpoint(str(reached.checkpoint))
         self._driver.sync()
 

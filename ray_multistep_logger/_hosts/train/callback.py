@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ..._base import checks, limits, parts
+from ..._base import checks, limits, parts, reasons
 from ..._base.trouble import warn_once
 from ..._recording import router
 from ..._runs.alerts.monitor import OnAlert, Rule
@@ -165,7 +165,10 @@ class MultiStepTrainCallback(*ray_api.callback_bases()):  # type: ignore[misc]
             _close("interrupted")
 
     def after_controller_finish(self, result: Any) -> None:
-        _close("finished" if result.error is None else "failed")
+        if result.error is None:
+            _close("finished")
+        else:
+            _close("failed", reasons.of_error(result.error))
 
     # On a worker.
 
@@ -185,11 +188,11 @@ def _flush_rank() -> None:
         _worker.sender.recorder.flush(closing=True)
 
 
-def _close(status: str) -> None:
+def _close(status: str, reason: str | None = None) -> None:
     global _controller
     controller, _controller = _controller, None
     if controller:
-        controller.close(status)
+        controller.close(status, reason)
 
 
 def _enclosing_trial() -> EnclosingTrial | None:

@@ -178,14 +178,14 @@ class Controller:
                     self._ray.fail(status, ending.message, ending.may_retry)
         self._is_starting = False
 
-    def close(self, status: str) -> None:
+    def close(self, status: str, reason: str | None = None) -> None:
         """`status` is "finished", "failed" or "interrupted"."""
         self.poll()
         self._driver.stop_listening()
         self._combine(self._journal.complete_all(), _ALL_RANKS)
         if status == "finished":
             self._reducer.close()
-        self._run.finish(status)
+        self._run.finish(status, reason)
         if self._trial:
             self._trial.close()
         self._driver.close()

@@ -12,7 +12,7 @@ from ..._base.trouble import warn_once
 from ..._runs.alerts.monitor import OnAlert, Rule
 from ..._runs.trackers.tracker import Tracker
 from .. import sigterm
-from . import ray_api, ray_controller
+from . import ray_api, ray_controller, stopping
 from .experiment import LIVE_COPIES, Experiment
 from .options import TuneOptions
 
@@ -102,6 +102,7 @@ class MultiStepLoggerCallback(TBXLoggerCallback):
         summaries.builders()  # slow to import, so not in the middle of the run
         # A restore on the same cluster syncs the old staging folder before any trial's hook.
         ray_api.leave_out_of_sync(LIVE_COPIES)
+        stopping.watch_scheduler()
         _this_thread.close()  # a second Ctrl-C ends a run with no hook
 
     def log_trial_start(self, trial: Any) -> None:

@@ -5,19 +5,20 @@ import time
 from collections import OrderedDict, deque
 from typing import Any
 
-from ..._base import limits
+from ..._base import limits, reasons
 from ..._base.messages import Points
 from ..._base.trouble import warn
 from ..._delivery.batch import Packed
 from ..._delivery.receiver import Write
 from ..._files.folder import SUFFIX
-from ..._files.location import PROBE, open_log_dir
+from ..._files.location import PROBE, Location, open_log_dir
 from ..._runs.driver import Driver
 from ..._runs.pointer import put_pointer
 from . import carrier, ray_api
 from .guard import Guard
 from .joining import TrialJoiner
 from .options import TuneOptions
+from .stopping import scheduler_that_stopped
 from .trial import confirm
 from .trial_run import TrialRun
 
@@ -97,7 +98,11 @@ class Experiment:
             run.start()
         elif not self._unfinished.pop(trial.trial_id, None):
             return
-        run.run.finish("failed" if failed else "finished")
+        if not failed:
+            run.run.finish("finished", scheduler_that_stopped(trial))
+        else:  # Ray's pickle of the error may need modules that the driver lacks
+            text = Location(trial.error_file).read() if trial.error_file else b""
+            run.run.finish("failed", reasons.last_in_error_file(text))
         self._finished.append((time.monotonic() + limits.RELEASE_AFTER, run))
         if not self._unfinished:
             # No hook runs while the last workers shut down, so replace a dead mailbox now.

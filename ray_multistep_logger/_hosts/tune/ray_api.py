@@ -252,4 +252,20 @@ def callbacks() -> list[Any]:
     return list(getattr(getattr(controller(), "_callbacks", None), "_callbacks", ()))
 
 
-OPTIONAL = (LIVE_COPY, FINALLY, DROPPING_MARKS, SAMPLED, MUTATIONS, OTHER_CALLBACKS)
+NAMING_SCHEDULERS = Feature(
+    "a scheduler's name as the reason why a trial has ended",
+    *MUTATIONS.names,
+    "ray.tune.schedulers:AsyncHyperBandScheduler.__init__ uses _max_t",
+    "ray.tune.schedulers:AsyncHyperBandScheduler.__init__ uses _time_attr",
+    "ray.tune.schedulers:HyperBandScheduler.__init__ uses _max_t_attr",
+)
+
+OPTIONAL = (
+    LIVE_COPY,
+    FINALLY,
+    DROPPING_MARKS,
+    SAMPLED,
+    MUTATIONS,
+    OTHER_CALLBACKS,
+    NAMING_SCHEDULERS,
+)

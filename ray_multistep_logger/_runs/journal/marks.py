@@ -11,6 +11,9 @@ from ..._base.messages import POINT, POINTS, STEP, Resume
 
 _POINTS_BEFORE_0_4 = np.dtype("<f8,<i8,<f4")
 
+FOUND_BY = "/checkpoint"
+"""In the states of a block's mark: its name as typed, and its path from the run's folder."""
+
 Curves = dict[str, dict[str, bytes | int]]
 """By sub-run and key: the last point of a curve that can be cut back, or else its last step."""
 

@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..._base import limits
-from ..._reading.overview import Row, differing, natural_order, shown_name, trial_ids
+from ..._reading.names import natural_order
+from ..._reading.overview import Row, differing, shown_name, trial_ids
 from ..._reading.run import StoredRun
 from ..charts.legends import short_names, shorten
 from ..charts.stored import StoredTraces

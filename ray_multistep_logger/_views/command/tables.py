@@ -20,6 +20,7 @@ _SCHEMA = pa.schema(
 
 def write_table(stored: StoredRuns, keys: list[str], file: Path, kind: str, track: Any) -> int:
     """Count the points."""
+    stored.warn_of_hidden(set(keys))
     written = waiting = 0
     batches = []
     with (

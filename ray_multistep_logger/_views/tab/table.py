@@ -6,7 +6,8 @@ from typing import Any
 
 from ..._base import limits
 from ..._reading.keys import is_shown_unasked
-from ..._reading.overview import Row, differing, keys_by_name, natural_order, rank
+from ..._reading.names import natural_order
+from ..._reading.overview import Row, differing, keys_by_name, rank
 from ..charts.legends import style
 from .board import Board
 
