@@ -19,9 +19,10 @@ from measure import KEY, Row, cpu_microseconds, medians
 from ray_multistep_logger import flush, log_series, log_to, plot_scalars, read_scalars
 from ray_multistep_logger._files.logs import Spill
 from ray_multistep_logger._files.reader import Reading
+from ray_multistep_logger._reading.curves import Curves
 from ray_multistep_logger._reading.runs import StoredRuns
 from ray_multistep_logger._reading.sources import find_sources
-from ray_multistep_logger._views.charts.stored import StoredTraces
+from ray_multistep_logger._views.charts.stored import stored_trace
 from ray_multistep_logger._views.charts.traces import View
 
 RELEASE_0_2 = "9c999b8"
@@ -106,10 +107,10 @@ def milliseconds_to_refresh(folder, points):
         log_series("sparse", range(20))
         sweeps.log_a_loss(points)
         stored = StoredRuns(find_sources(folder), Reading(lambda key: True, Spill()))
-        traces = StoredTraces()
+        curves = Curves()
 
         def refresh():
-            return traces.trace(stored.refresh().runs["."], KEY, View(start=points))
+            return stored_trace(curves, stored.refresh().runs["."], KEY, View(start=points))
 
         def after_new_points():
             log_series(KEY, [0.5] * 1000)

@@ -330,6 +330,9 @@ SUMMARY_BIN = 1 << 15
 EXPORT_ROWS = 2048
 """Of each curve of a run, that an export holds at a time."""
 
+DENSE_POINTS = 200
+"""The best of so many noisy points is luck, where the best of some validations is a choice."""
+
 MARKS = 200
 """Of one kind on one curve. With more, they would run together."""
 

@@ -3,6 +3,7 @@
 A point survives if every later point of its key has a greater step.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -50,7 +51,9 @@ class Cells(NamedTuple):
         return cls(steps, steps, times, times, ones, finite, total, values, values)
 
     def take(self, which: Any) -> "Cells":
-        return Cells(*(column[which] for column in self))
+        """Columns that are one array stay so."""
+        taken = {id(column): column[which] for column in self}
+        return Cells(*(taken[id(column)] for column in self))
 
     def merge(self, starts: NDArray[Any]) -> "Cells":
         """Make one cell of those from each start to the next."""
@@ -90,6 +93,8 @@ class Curve:
     def __init__(self, spans: list[Span], width: int = limits.BIN_POINTS) -> None:
         self.spans = spans
         self.rewinds: list[int] = []
+        self.falls_at: int | None = None  # the first step whose value is below the one before
+        self.memo: dict[object, Any] = {}  # what others have worked out from it as it is now
         self._width = width
         self._rows = self._count = 0  # that have been taken in, and bins in use
         self._columns = [np.empty(0, dtype) for dtype in _DTYPES]  # of `Cells`, and bins' numbers
@@ -98,9 +103,13 @@ class Curve:
     def bins(self) -> Cells:
         return Cells(*(column[: self._count] for column in self._columns[:-1]))
 
+    def size(self) -> int:
+        """Count its rows, hidden ones too."""
+        return sum(span.size() for span in self.spans)
+
     def update(self) -> "Curve":
         """Take in new rows, at a cost that does not depend on the earlier ones."""
-        size = sum(span.size() for span in self.spans)
+        size = self.size()
         while self._rows < size:
             stop = min(size, self._rows + limits.READ_ROWS)
             self._add(self._read(max(0, self._rows - 1), stop), stop)
@@ -167,6 +176,8 @@ class Curve:
             index = min(int(self.bins.last_step.searchsorted(lowest)), self._count - 1)
             old, self._count = self.points(np.array([index])), index
             new = np.concatenate([old[old["step"] < lowest].view("V32"), new.view("V32")]).view(ROW)
+        self._note_a_fall(new if (finite := np.isfinite(new["value"])).all() else new[finite])
+        self.memo = {}
         times = np.fmax(new["time"], self.bins.last_time[-1]) if self._count else new["time"]
         numbers = new["place"] // self._width
         starts = np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -177,3 +188,30 @@ class Curve:
         for column, more in zip(self._columns, [*bins, numbers[starts]], strict=True):
             column[self._count : count] = more
         self._rows, self._count = stop, count
+
+    def _note_a_fall(self, new: NDArray[Any]) -> None:
+        """`new` follows the bins that stay."""
+        if len(new) and (self.falls_at is None or self.falls_at >= new["step"][0]):
+            values = np.append(self.bins.high[-1] if self._count else -np.inf, new["value"])
+            falls = values[1:] < values[:-1]
+            self.falls_at = int(new["step"][falls.argmax()]) if falls.any() else None
+
+
+class Curves:
+    """Keeps the curves that were used last, and brings them up to date as their folders grow."""
+
+    def __init__(self) -> None:
+        self._curves: OrderedDict[object, Curve] = OrderedDict()
+        self._bins = 0  # of all those
+
+    def get(self, spans: list[Span]) -> Curve:
+        curve = self._curves.pop(identity := tuple(spans), None) or Curve(spans)
+        self._bins -= len(curve.bins.points)
+        self._curves[identity] = curve.update()
+        self._bins += len(curve.bins.points)
+        while self._bins + _CURVE * len(self._curves) > limits.KEPT_BINS and len(self._curves) > 1:
+            self._bins -= len(self._curves.popitem(last=False)[1].bins.points)
+        return curve
+
+
+_CURVE = 30  # a curve's own objects take as much memory as so many bins

@@ -8,13 +8,17 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from .._base.folders import join
+from .._base.messages import is_system
 from .keys import is_shown_unasked
+from .meaning import interest
 from .names import natural_order
-from .run import StoredRun
+from .run import StoredRun, is_line_of
 from .runs import StoredRuns
 
-# Such as rank_0, fold 1, seed2, or the time in `add_hparams`'s folder. Not top5 or cifar10.
-_NUMBERED = re.compile(r"(^|/)(all_ranks|([^/]*[_ =-]|fold|split|seed|run|\d+\.)?\d+)(?=/|$)")
+# Such as rank_0, fold 1, seed2, 3, or the time in `add_hparams`'s folder. Not top_5 or cifar10.
+_REPEATS = "rank|fold|split|seed|run|runner|repeat|replica|worker|process|trial|version"
+_NUMBERED = re.compile(rf"(?i)(^|/)(all_ranks|(([^/]*[_ -])?({_REPEATS})[_ =-]?|\d+\.)?\d+)(?=/|$)")
+_ACTOR = re.compile(r"[^/]*_\d+")
 _TRIAL_ID = re.compile(r"(?<=_)([0-9a-f]{5}_\d{5}|[0-9a-f]{8})_\d+_.*_\d\d-\d\d-\d\d")
 
 
@@ -26,17 +30,26 @@ class Metric(NamedTuple):
 
     def value(self) -> float:
         """Give the last value: the run's own, or that of `all_ranks`, or else the mean."""
-        values = [run.folder.lasts[self.key].value for run in self.leading()]
-        return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
+        return mean([run.folder.lasts[self.key].value for run in self.leading()])
+
+    def step(self) -> int:
+        return max(run.folder.lasts[self.key].step for run in self.leading())
 
     def leading(self) -> list[StoredRun]:
-        own = [r for r in self.folders if not _NUMBERED.search(r.sub_run.removeprefix("all_ranks"))]
-        return own[:1] or self.folders
+        if len(self.folders) == 1:
+            return self.folders
+
+        def is_own(run: StoredRun) -> bool:
+            sub_run = run.sub_run.removeprefix("all_ranks")
+            return _prefix(sub_run, self.key) == sub_run.lstrip("/")
+
+        return list(filter(is_own, self.folders))[:1] or self.folders
 
 
 class Row(NamedTuple):
     run: StoredRun
     status: str
+    reason: str | None  # why it has ended early
     last_time: float | None  # of its latest point
     config: dict[str, Any]
     metrics: dict[str, Metric]  # by key, after the name of any sub-run that is not numbered
@@ -45,49 +58,61 @@ class Row(NamedTuple):
     def value(self, name: str) -> float | None:
         return self.metrics[name].value() if name in self.metrics else None
 
-    def has_diverged(self) -> bool:
-        """Tell whether a curve of the user's ends in NaN or an infinity."""
-        shown = (metric for metric in self.metrics.values() if is_shown_unasked(metric.key))
-        return not all(math.isfinite(metric.value()) for metric in shown)
+    def step(self, names: list[str]) -> int | None:
+        """Tell how far the run has come, by the first of some keys that it has."""
+        return next((self.metrics[name].step() for name in names if name in self.metrics), None)
+
+    def not_finite(self) -> list[str]:
+        """Name the user's curves that end in NaN or an infinity."""
+        broken = (
+            name for name, metric in self.metrics.items() if not math.isfinite(metric.value())
+        )
+        return [name for name in broken if is_shown_unasked(self.metrics[name].key)]
+
+
+def mean(values: list[float]) -> float:
+    return statistics.fmean(values) if all(map(math.isfinite, values)) else sum(values)
 
 
 def to_rows(stored: StoredRuns) -> list[Row]:
     rows = []
     for run in stored.owners():
-        metrics = metrics_of(run)
-        last_time = max(
-            (last.time for _, last in run.lasts() if math.isfinite(last.time)), default=None
-        )
-        rows.append(Row(run, stored.status(run), last_time, run.config(), metrics, run.alerts()))
+        times = (last.time for _, last in run.lasts() if math.isfinite(last.time))
+        state = stored.status(run), stored.reason(run), max(times, default=None)
+        rows.append(Row(run, *state, run.config(), metrics_of(run), run.alerts()))
     return sorted(rows, key=lambda row: natural_order(row.run.name))
 
 
 def metrics_of(run: StoredRun) -> dict[str, Metric]:
     metrics: dict[str, Metric] = {}
-    for sub_run, member in sorted(run.members.items(), key=lambda pair: natural_order(pair[0])):
-        prefix = _NUMBERED.sub("", sub_run).lstrip("/")
+    for sub_run, member in run.members.items():
         for key in member.folder.lasts:
-            if (name := join(prefix, key)) in metrics and metrics[name].key != key:
+            name = join(prefix := _prefix(sub_run, key), key) if sub_run else key
+            if sub_run and is_line_of(key, prefix):
+                name = join(key, prefix[len(key) + 1 :])
+            if name in metrics and metrics[name].key != key:
                 name = f"{prefix}: {key}"  # the run has a key of that name itself
             metrics.setdefault(name, Metric(key, [])).folders.append(member)
     return metrics
 
 
+def _prefix(sub_run: str, key: str) -> str:
+    """Leave out the folders that number repeats of one thing, whose curves can be averaged."""
+    if is_system(key) and _ACTOR.fullmatch(sub_run):
+        return ""
+    return sub_run if is_line_of(key, sub_run) else _NUMBERED.sub("", sub_run).lstrip("/")
+
+
 def keys_by_name(rows: list[Row]) -> dict[str, str]:
-    """Give the key of each metric's name. What was logged comes before what Ray was told."""
+    """Give the key of each metric's name: first those that most runs have and that tell most."""
     keys = {name: metric.key for row in rows for name, metric in row.metrics.items()}
-    return dict(sorted(keys.items(), key=lambda p: (p[1].startswith("ray/"), natural_order(p[0]))))
+    counts = Counter(name for row in rows for name in row.metrics)
+    most = max(counts.values(), default=0)
 
+    def place(name: str) -> Any:
+        return 2 * counts[name] <= most, -interest(name), natural_order(name)
 
-def rank(rows: list[Row], name: str, *, highest_first: bool) -> list[Row]:
-    """Failed and diverged runs come last, however good their last value."""
-
-    def place(row: Row) -> tuple[bool, bool, float]:
-        value = row.value(name)
-        score = math.inf if value is None or value != value else -value if highest_first else value
-        return row.status == "failed" or row.has_diverged(), value is None, score
-
-    return sorted(rows, key=place)
+    return {name: keys[name] for name in sorted(keys, key=place)}
 
 
 def differing(rows: list[Row]) -> list[str]:

@@ -26,7 +26,7 @@ TIME = re.compile(r"\d{10}\.\d+")
 
 def is_line_of(key: str, sub_run: str) -> bool:
     """Tell whether `add_scalars` may have made the folder, which it names after the key."""
-    return sub_run.replace("/", "_").startswith(key.replace("/", "_") + "_")
+    return re.sub(r"\W", "_", sub_run).startswith(re.sub(r"\W", "_", key) + "_")
 
 
 class StoredRun:
@@ -49,6 +49,10 @@ class StoredRun:
     @property
     def sub_run(self) -> str:
         return below(self.owner.path, self.path) or ""
+
+    def and_above(self) -> list["StoredRun"]:
+        """Give this folder, and then those that it is a sub-run of."""
+        return [self, *(self.parent.and_above() if self.parent and self.owner is not self else ())]
 
     def is_in_train_folder(self) -> bool:
         """Tell whether this is the folder `tensorboard` inside a Train run's own."""

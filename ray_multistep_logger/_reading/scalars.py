@@ -126,7 +126,7 @@ def to_frame(
         "restarts": {run.name: restarts_of(run.stored, run.pieces) for run in runs},
         "rewinds": gone_back,
         "alerts": {run.name: run.stored.alert_marks() for run in runs},
-        "parents": {run.name: _parent(run.stored) for run in runs},
+        "above": {run.name: [one.name for one in run.stored.and_above()[1:]] for run in runs},
         "folders": {run.name: run.stored.home().name() for run in runs if run.name == "."},
         "experiments": {run.name: run.stored.experiment() for run in runs if config is not False},
         "sub_runs": {run.name: _below_config(run) for run in runs if config is not False},
@@ -204,10 +204,6 @@ def _without_copies(steps: Any, values: Any, times: Any, kept: Any) -> tuple[Any
     _, firsts, same = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     same = same.ravel()
     return ~np.isin(same, same[kept]), firsts[same] != np.arange(len(same))
-
-
-def _parent(run: StoredRun) -> str | None:
-    return run.parent.name if run.parent and run.owner is not run else None
 
 
 def _below_config(run: _Run) -> str:

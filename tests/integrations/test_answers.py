@@ -49,7 +49,7 @@ def test_a_sweep(cluster, tmp_path, kind):
     options |= {"metric": "score", "mode": "max", "stop": {"training_iteration": 6}}
     options |= {"config": {"lr": 1}, "reuse_actors": True, "raise_on_failed_trial": False}
     run(Model, tmp_path, cases=[0, 1, 2], **options)
-    runs = shown(tmp_path, "--min", "ray/tune/score")
+    runs = shown(tmp_path, "--min", "ray/tune/score", "--last")
     assert [one["status"] for one in runs] == ["finished", "finished", "failed"]
     assert runs[0]["last"]["ray/tune/score"] <= runs[1]["last"]["ray/tune/score"]
     assert runs[2]["config"]["case"] == 0

@@ -1,20 +1,33 @@
 """The command `multistep`."""
 
 import csv
+import inspect
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from command import COMMAND, Terminal, multistep
 from helpers import wait_for
 from in_memory import Train
-from ray_multistep_logger import flush, log, log_series, log_to, read_scalars, sub_run
+from ray_multistep_logger import (
+    flush,
+    log,
+    log_dict,
+    log_series,
+    log_to,
+    mark_checkpoint,
+    plot_scalars,
+    read_scalars,
+    sub_run,
+)
 from ray_multistep_logger.alerts import NotFinite
 
 HOSTILE = "\x1b]0;title\x07[red]<b>x"
@@ -38,23 +51,26 @@ def sweep(tmp_path_factory):
 
 
 def test_a_hundred_trials_fit_a_terminal_which_is_told_what_is_left_out(sweep):
-    terminal = Terminal("show", sweep, "--min", "val/loss")
+    terminal = Terminal("show", sweep, "--min", "val/loss", "--last")
     assert terminal.wait() == 0
     assert "Reading" in terminal.text()
     shown = terminal.text().rpartition("100 runs: ")[2]
-    assert shown.startswith("99 finished, 1 failed. Lowest val/loss first.")
+    assert shown.startswith("99 finished, 1 failed. Lowest val/loss first, by its last value.")
     assert max(map(len, shown.splitlines())) <= 80
     assert len(shown.splitlines()) <= 40
     rows = [line.split() for line in shown.splitlines() if line.startswith("4f2a1")]
-    assert [row[0] for row in rows[:3]] == ["4f2a1_00039", "4f2a1_00038", "4f2a1_00042"]
-    assert rows[0][3:5] == ["0.039", "resnet39"]
+    assert [row[0] for row in rows[:3]] == ["4f2a1_00039", "4f2a1_00041", "4f2a1_00038"]
+    assert rows[0][3:] == ["1", "0.039", "1", "1", "1"]
+    assert "Ended early: 4f2a1_00040: KeyError" in shown
     assert f"Left out: {100 - len(rows)} runs" in shown
     assert "'train/loss' is nan at step 2" in " ".join(shown.split())
     assert "same" not in shown
 
 
 def test_a_pipe_gets_every_run_as_plain_text_with_the_bad_ones_last(sweep):
-    text = multistep("show", sweep, "--keys", "val/loss", "layer/*", "--min", "val/loss")
+    text = multistep(
+        "show", sweep, "--keys", "val/loss", "layer/*", "--min", "train/loss", "--last"
+    )
     rows = [line.split() for line in text.splitlines() if line.startswith("4f2a1")]
     assert [row[:2] for row in rows[98:100]] == [
         ["4f2a1_00040", "failed"],
@@ -70,7 +86,7 @@ def test_json_has_no_nan_and_rays_timings_only_if_asked(sweep):
     def runs(*args):
         return json.loads(multistep("show", sweep, "--json", *args), parse_constant=pytest.fail)
 
-    last = runs("--max", "val/loss")[-2]
+    last = runs("--max", "train/loss")[-1]
     assert (last["last"]["train/loss"], last["diverged"], last["config"]["lr"]) == (
         None,
         True,
@@ -125,7 +141,7 @@ def test_a_run_whose_driver_was_killed_shows_the_age_of_its_last_point(tmp_path)
             os._exit(0)
     """
     subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
-    assert multistep("show", tmp_path).splitlines()[2].split() == ["run", "running", "3h", "1"]
+    assert multistep("show", tmp_path).splitlines()[2].split() == ["run", "running", "3h", "0", "1"]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +152,7 @@ def test_a_run_whose_driver_was_killed_shows_the_age_of_its_last_point(tmp_path)
         ("show run --min los", "no run has a scalar named 'los'. Did you mean 'loss'?"),
         ("show run --min *", "could be any of 'loss', 'ray/tune/score'"),
         ("show run --min a --max a", "not both"),
+        ("plot run --x token -o a.png", "no run has a scalar named 'token'"),
         ("plot run --keys score -o a.png", "Did you mean 'ray/tune/score'?"),
         ("plot run -o a.docx", "-o takes a .png"),
         ("plot run -o nowhere/a.png", "there is no folder nowhere"),
@@ -251,15 +268,23 @@ def test_a_run_that_is_all_nan_beside_a_constant_on_a_terminal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "steps", "title"),
-    [([1, 3e30], [0, 1], "loss: a (times 1e+30)\n"), ([1, 2], [2**62, 2**62 + 1], "loss: a\n")],
+    ("values", "steps", "labels"),
+    [
+        ([0.9, 0.1], [5, 1500], ["0.9", "0.1", "5", "1,500"]),
+        ([1, 3e30], [0, 1], ["3e+30", "1", "0", "1"]),
+        (
+            [200.001, 200.002],
+            [2**62, 2**62 + 1],
+            ["200.002", "200.001", f"{2**62:,}", f"{2**62 + 1:,}"],
+        ),
+    ],
 )
-def test_vast_values_and_steps_leave_a_curve_its_width(tmp_path, values, steps, title):
+def test_every_label_of_a_curve_is_true(tmp_path, values, steps, labels):
     with log_to(tmp_path / "a"):
         log_series("loss", values, steps)
-    terminal = Terminal("show", tmp_path)
-    assert terminal.wait() == 0
-    assert len(terminal.text().partition(title)[2].splitlines()[0]) == 68
+    picture = multistep("show", tmp_path).partition("loss: a\n")[2]
+    assert re.findall(r"[0-9][0-9.,e+]*", picture) == labels
+    assert max(map(len, picture.splitlines())) <= 80
 
 
 def test_only_ranks_and_folds_are_averaged_and_no_two_curves_share_a_name(tmp_path):
@@ -284,3 +309,73 @@ def test_other_writers_runs_stay_apart_and_have_their_hparams(tmp_path):
         ({"lr": v}, {"score": v}) for v in (1, 0)
     ]
     assert root["run"] == "."
+
+
+def ranked(folder, *args):
+    return json.loads(multistep("show", folder, "--json", *args))
+
+
+def test_the_best_value_ranks_and_the_winners_checkpoint_is_named(tmp_path):
+    curves = {"overfits": [0.6, 0.405, 0.465], "steady": [0.6, 0.5, 0.412], "fails": [0.41, 0.7]}
+    for name, values in (curves | {"diverges": [0.1, math.nan], "lacks": []}).items():
+        with pytest.raises((KeyError, SystemExit)), log_to(tmp_path / name):
+            log("grad_norm", math.inf if name == "overfits" else 1)
+            for step, value in enumerate(values):
+                log("val/loss", value, 1000 * step)
+                for again in ("", " and a later one, with a name that no line of a terminal holds"):
+                    mark_checkpoint(path := tmp_path / name / f"saved {step}{again}")
+                    path.touch()
+            raise KeyError("no data") if name == "fails" else SystemExit
+    runs = ranked(tmp_path, "--min", "val/loss")
+    assert [run["run"] for run in runs] == ["overfits", "fails", "steady", "diverges", "lacks"]
+    assert [run["diverged"] for run in runs] == [False, False, False, True, False]
+    winner, failed = runs[:2]
+    assert (winner["best"], winner["best_step"], winner["step"]) == (np.float32(0.405), 1000, 2000)
+    assert (winner["not_finite"], failed["reason"]) == (["grad_norm"], "KeyError: 'no data'")
+    assert ranked(tmp_path, "--min", "val/loss", "--last")[0]["run"] == "steady"
+    lines = multistep("show", tmp_path, "--min", "val/loss").splitlines()
+    assert lines[2].split()[3:9] == ["2,000", "grad_norm", "inf", "0.405", "1,000", "0.465"]
+    assert winner["checkpoint"] == str(tmp_path / "overfits/saved 1") in lines
+    assert not [line for line in lines if "luck" in line]
+
+
+@pytest.mark.parametrize(("noise", "is_luck"), [(0.1, True), (0, False)])
+def test_the_best_of_a_dense_and_noisy_key_is_called_luck(tmp_path, noise, is_luck):
+    with log_to(tmp_path):
+        log_series("loss", np.geomspace(9, 1, 999) + np.random.default_rng(0).normal(0, noise, 999))
+    assert ("partly luck" in multistep("show", tmp_path, "--min", "loss")) == is_luck
+    assert "luck" not in multistep("show", tmp_path, "--min", "loss", "--last")
+
+
+def test_folds_are_ranked_by_the_best_of_their_mean(tmp_path):
+    with log_to(tmp_path):
+        for fold, values in enumerate([[0, 3, 9], [8, 3, 1]]):
+            with sub_run(f"fold_{fold}"):
+                log_series("loss", values)
+    [run] = ranked(tmp_path, "--min", "loss")
+    assert (run["best"], run["best_step"]) == (3, 1)
+
+
+def test_numbers_have_the_digits_that_tell_them_apart(tmp_path):
+    for version, tokens, loss in (10, 3_000_061_440, 0.25001), (2, 3e9, 0.25002):
+        with log_to(tmp_path / f"version_{version}"):
+            log_dict({"tokens": tokens, "loss": loss})
+    rows = [line.split() for line in multistep("show", tmp_path).splitlines()[2:4]]
+    assert [[row[0], *row[-2:]] for row in rows] == [
+        ["version_2", "0.25002", "3,000,000,000"],
+        ["version_10", "0.25001", "3,000,061,440"],
+    ]
+
+
+def test_plot_has_a_flag_for_each_option_of_the_function(tmp_path):
+    options = set(inspect.signature(plot_scalars).parameters) - {"path", "ax"}
+    assert options <= set(re.findall(r"__(\w+)", multistep("plot", "--help").replace("-", "_")))
+    for seed in range(2):
+        with log_to(tmp_path / str(seed), config={"lr": 1}):
+            for key in ("a", "b", "tokens"):
+                log_series(key, [1, 2, 3 + seed])
+    flags = "--x tokens --log-x --log-scale --smoothing 0.5 --together --lineage --group-by lr"
+    flags += " --band iqr --no-raw --ignore-outliers"
+    for name in ("a.svg", "a.html"):
+        assert "1 chart " in multistep("plot", tmp_path, *flags.split(), "-o", tmp_path / name)
+        assert "tokens" in (tmp_path / name).read_text()[-200_000:]

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,7 +120,6 @@ def test_groups_are_a_mean_over_seeds_with_its_spread():
         ({"keys": "none"}, "has a scalar named 'none'"),
         ({"keys": "layr/7"}, "Did you mean 'layer/7'"),
         ({"band": "sem"}, "band must be"),
-        ({"keys": "layer/2*", "ax": Figure().add_subplot()}, "ax takes one key"),
         ({"smoothing": 1}, "smoothing"),
         ({"x": "epoch"}, "x must be"),
         ({"group_by": "lr"}, "no column 'config/lr'"),
@@ -261,14 +261,14 @@ def test_ones_own_axes_without_raw_values():
     assert [text.get_text() for text in right.get_legend().get_texts()] == ["a", "b"]
 
 
-def test_an_alert_is_marked_on_its_own_curve_and_on_the_others(tmp_path, warned):
+def test_an_alert_is_marked_on_its_own_curve_only(tmp_path, warned):
     with log_to(tmp_path, alerts=[NotFinite("loss")]):
         for step in range(10):
             log("loss", math.nan if step == 7 else 1, step)
             with sub_run("val"):
                 log("accuracy", 1, 100 + step)
     accuracy, loss = plot_scalars(tmp_path).axes
-    assert (marks(loss, "alert"), marks(accuracy, "alert")) == ([7], [106])
+    assert (marks(loss, "alert"), marks(accuracy, "alert")) == ([7], [])
     assert "alert" in warned()[-1]
 
 
@@ -276,3 +276,139 @@ def test_the_start_of_a_curve_that_converges_early_is_no_outlier():
     noise = np.random.default_rng(0).normal(0, 1e-3, 40)
     frame = frame_of({0: 1 + noise + 20 * 0.3 ** np.arange(40), 1: np.geomspace(20, 1e18, 40)})
     assert 21 < plot_scalars(frame, ignore_outliers=True).axes[0].get_ylim()[1] < 200
+
+
+def test_each_ranks_alert_is_on_its_own_curve(network, tmp_path):
+    run = Train(tmp_path, alerts=[NotFinite()])
+    run.start(2)
+    for rank in run.each_rank():
+        for index, key in enumerate("ab"):
+            log_series(key, [1, 1, math.nan if rank == index else 1])
+    run.end()
+    for rank, axes in enumerate(plot_scalars(tmp_path).axes):
+        [mark] = [line for line in axes.lines if line.get_gid() == "alert"]
+        assert mark.get_color() == curves_in(axes)[rank].get_color()
+
+
+def curves_in(axes):
+    return [line for line in axes.lines if not line.get_label().startswith("_")]
+
+
+def looks(axes):
+    """In black and white."""
+    return [(str(line._unscaled_dash_pattern), line.get_marker()) for line in curves_in(axes)]
+
+
+def legend_of(holder):
+    legend = holder.legends[0] if isinstance(holder, Figure) else holder.get_legend()
+    return [text.get_text() for text in legend.get_texts()]
+
+
+def test_keys_that_share_a_chart_differ_by_dash_and_runs_by_marker():
+    runs = {"a": [1, 2], "b": [2, 3]}
+    figure = plot_scalars(
+        pd.concat([frame_of(runs, "train"), frame_of(runs, "val")]), together=True
+    )
+    [axes] = figure.axes
+    assert legend_of(figure) == ["train, a", "train, b", "val, a", "val, b"]
+    dashes, markers = zip(*looks(axes), strict=True)
+    assert dashes[0] == dashes[1] != dashes[2] == dashes[3]
+    assert markers[0] == markers[2] != markers[1] == markers[3]
+    with pytest.raises(ValueError, match="6 keys of several runs"):
+        plot_scalars(pd.concat([frame_of(runs, key) for key in "abcdefg"]), together=True)
+
+
+def test_several_calls_with_ones_own_axes_can_be_told_apart(tmp_path):
+    for name in ("first", "second"):
+        with log_to(tmp_path / name):
+            log_series("train", [1, 2])
+            log_series("val", [2, 3])
+    axes = Figure().add_subplot()
+    axes.axhline(2, label="mine")
+    plot_scalars(tmp_path / "first", "train", ax=axes)
+    plot_scalars(tmp_path / "first", "val", ax=axes)
+    assert legend_of(axes) == ["train", "val", "mine"]
+    assert len({line.get_color() for line in curves_in(axes)[1:]}) == len(set(looks(axes)[1:])) == 2
+    plot_scalars(tmp_path / "second", "val", ax=axes)
+    plot_scalars(tmp_path / "second", "val", ax=axes, smoothing=0.5)
+    assert legend_of(axes)[1:4] == ["val, first", "val, second", "val, second (again)"]
+    assert len(set(looks(axes)[1:])) == 4
+
+
+def log_by_tokens(folder, batch, steps=range(101), seed=0):
+    with log_to(folder, config={"batch": batch}):
+        log_series("loss", [batch * step + seed for step in steps], steps)
+        log_series("tokens", [batch * step for step in steps[::10]], steps[::10])
+        with sub_run("val"):
+            log_series("score", [1, 2, 3], [-5, 15, 105])
+
+
+def test_another_key_is_the_x_axis_with_groups_and_a_restart(tmp_path):
+    for batch, seed in (2, -1), (2, 1), (4, 0):
+        log_by_tokens(tmp_path / f"{batch} {seed}", batch, seed=seed)
+    log_by_tokens(tmp_path / "4 0", 4, range(50, 101))
+    [axes] = plot_scalars(tmp_path, "loss", x="tokens", group_by="batch").axes
+    assert (axes.get_xlabel(), marks(axes, "restart")) == ("tokens", [200])
+    for line, last in zip(curves_in(axes), (200, 400), strict=True):
+        assert list(line.get_xdata()) == list(line.get_ydata())
+        assert line.get_xdata()[-1] == last
+    loss, score = plot_scalars(tmp_path / "2 1", x="tokens", log_x=True, smoothing=0.5).axes
+    assert (loss.get_xscale(), curves_in(loss)[0].get_xdata()[0]) == ("log", 2)
+    assert list(curves_in(score)[0].get_xdata()) == [30]  # the others are beyond the x key's steps
+
+
+def test_a_run_that_cannot_have_that_x_axis_is_named(tmp_path, warned):
+    log_by_tokens(tmp_path / "good", 2)
+    for name, tokens in ("lacks", []), ("falls", [1, math.nan, 3, 2]):
+        with log_to(tmp_path / name):
+            log_series("loss", [1, 2, 3])
+            log_series("tokens", tokens)
+    assert len(curves_in(plot_scalars(tmp_path, "loss", x="tokens").axes[0])) == 1
+    assert "'falls' has a 'tokens' that goes back at step 3; the run 'lacks' has no" in warned()[-1]
+    with pytest.raises(ValueError, match=r"nothing can be drawn: .* goes back"):
+        plot_scalars(tmp_path / "falls", "loss", x="tokens")
+
+
+def test_a_lineage_against_another_key():
+    pbt = Path(__file__).parents[1] / "data/0.3.0/pbt"
+    frame = read_scalars(pbt, keys="loss", lineage=True)
+    frame = pd.concat([frame, frame.assign(key="tokens", value=10.0 * frame["step"])])
+    [axes] = plot_scalars(frame, "loss", x="tokens", lineage=True).axes
+    drawn = [(list(line.get_xdata()), list(line.get_ydata())) for line in curves_in(axes)]
+    assert ([0, 10, 20], [1, 2, 3]) in drawn
+
+
+def test_a_log_x_axis_has_columns_of_equal_width():
+    [axes] = plot_scalars(frame_of({"a": np.arange(200_000.0)}), log_x=True).axes
+    assert list(curves_in(axes)[0].get_xdata()[:50]) == list(range(1, 51))
+
+
+def test_a_group_says_if_it_mixes_experiments(tmp_path):
+    for folder in ("sweep 1/a", "sweep 1/b", "sweep 2/a"):
+        log_by_tokens(tmp_path / folder, 2)
+    assert legend_of(plot_scalars(tmp_path, "loss", group_by="batch")) == [
+        "batch = 2 (2 experiments)"
+    ]
+    figure = plot_scalars(tmp_path, "loss", group_by=["experiment", "batch"])
+    assert legend_of(figure) == [f"experiment = sweep {n}, batch = 2" for n in (1, 2)]
+
+
+@pytest.mark.parametrize("value", [200, 0.1])
+def test_a_smoothed_constant_is_constant(value):
+    [axes] = plot_scalars(frame_of({"a": [value] * 5000}), smoothing=0.999).axes
+    assert set(curves_in(axes)[0].get_ydata()) == {value}
+    assert np.ptp(axes.get_ylim()) > value / 100
+
+
+def test_long_names_keep_the_part_that_differs_and_numbers_their_order(tmp_path):
+    names = [
+        f"a_very_long_name_of_a_model_lr=0.{n}_with_a_cosine_schedule_and_warm_up" for n in (2, 5)
+    ]
+    names = [f"{start}_{name}" for start in ("x", "y") for name in names]
+    assert (
+        legend_of(plot_scalars(frame_of(dict.fromkeys(names, (1, 2)))))[1] == "x\u2026lr=0.5\u2026"
+    )
+    for name in (versions := ["version_2", "version_10"]):
+        with log_to(tmp_path / name):
+            log("a", 1)
+    assert legend_of(plot_scalars(tmp_path)) == versions

@@ -105,7 +105,7 @@ def test_a_train_run_shows_its_ranks_when_it_is_alone(network, tmp_path):
                 log("score", rank)
         run.end()
     tab = Tab(tmp_path)
-    assert tab.table()["keys"] == ["loss", "test/score"]
+    assert tab.table()["keys"] == ["test/score", "loss"]
     names, first = tab.names(), "a"
     assert [run["label"] for run in tab.table()["runs"]] == ["a", "b"]
     assert [numbers(line["y"]) for line in tab.lines("loss", names).values()] == [[3], [3]]

@@ -4,37 +4,46 @@ from typing import Any
 
 import numpy as np
 
-from .legends import style
+from .legends import Drawn
 from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk, spaced
+from .x_axis import STEP
 
-_DASHES = ("-", (0, (4, 1.5)), "-.", (0, (1, 1)), (0, (7, 1, 1, 1, 1, 1)), (0, (10, 2)))
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.", (0, (7, 1, 1, 1, 1, 1)), (0, (10, 2)))
+_MARKERS = "osP^v*<>hp"
 
 
-def draw_chart(axes: Any, traces: dict[int, Trace], view: View, *, raw: bool) -> dict[int, Any]:
+def draw_chart(axes: Any, drawn: list[Drawn], view: View, *, raw: bool) -> list[Any]:
     """Give each trace's main line."""
     if view.log_scale:
         axes.set_yscale("log")
+    if view.log_x:
+        axes.set_xscale("log")
     axes.grid(alpha=0.25)
     if axes.get_xscale() == "linear":
-        axes.locator_params(axis="x", nbins=6, integer=not view.by_time)
-    limits = bulk(list(traces.values()), view)
+        axes.locator_params(axis="x", nbins=6, integer=view.x == STEP)
+    limits = bulk([one.trace for one in drawn], view)
     if limits:
         axes.set_ylim(limits)
-    lines = {}
-    for number, trace in traces.items():
-        colour, dash = style(number)
+    lines = []
+    for one in drawn:
         if raw:
-            _draw_raw(axes, trace, colour, bool(view.smoothing))
-        if trace.band:
-            axes.fill_between(trace.x, *trace.band, color=colour, alpha=0.25, linewidth=0)
-        _draw_marks(axes, trace, colour, limits, raw)
-        alone = trace.alone()
-        dots = {"marker": ".", "markevery": list(alone)} if alone.any() else {}
-        width = 1.4 if len(traces) <= 10 else 1.0
-        [lines[number]] = axes.plot(
-            trace.x, trace.y, color=colour, linestyle=_DASHES[dash], linewidth=width, **dots
-        )
+            _draw_raw(axes, one.trace, one.colour, bool(view.smoothing))
+        if band := one.trace.band:
+            axes.fill_between(one.trace.x, *band, color=one.colour, alpha=0.25, linewidth=0)
+        _draw_marks(axes, one.trace, one.colour, limits, raw)
+        width = 1.4 if len(drawn) <= 10 else 1.0
+        lines += axes.plot(one.trace.x, one.trace.y, color=one.colour, linewidth=width)
+        set_look(lines[-1], one)
     return lines
+
+
+def set_look(line: Any, drawn: Drawn) -> None:
+    line.set(label=drawn.label, linestyle=_DASHES[drawn.dash])
+    if drawn.marker is not None:
+        marker = _MARKERS[drawn.marker % len(_MARKERS)]
+        line.set(marker=marker, markersize=5, markevery=list(drawn.trace.some_places(drawn.marker)))
+    elif (alone := drawn.trace.alone()).any():
+        line.set(marker=".", markevery=list(alone))
 
 
 def _draw_raw(axes: Any, trace: Trace, colour: str, is_smoothed: bool) -> None:

@@ -1,22 +1,34 @@
 """A DataFrame of points, as the traces of one chart for each key."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..._base.trouble import warn_once
+from ..._base.trouble import warn, warn_once
 from ..._reading.curves import Cells
 from ..._reading.keys import check_fits_a_figure, describe_missing, keys_to_show
-from .groups import NO_VALUE, Group, Groups
-from .legends import short_names
+from .groups import EXPERIMENT, NO_VALUE, Group, Groups
+from .legends import Drawn, Overlay, short_names, style
 from .traces import Line, Trace, View, to_trace
+from .x_axis import STEP, TIME, Axis, NoAxis
 
 
 class Charts(NamedTuple):
     labels: list[str]  # of the runs or groups. Each one's index is its number for `style`
     traces: dict[str, dict[int, Trace]]  # by key, and by that number
+
+    def panels(self, *, together: bool) -> dict[str, list[Drawn]]:
+        """Give each chart's title and lines."""
+        if together:
+            (overlay := Overlay()).add(self.labels, self.traces)
+            return {", ".join(overlay.keys): overlay.drawn()}
+        return {
+            key: [Drawn(self.labels[n], *style(n), trace) for n, trace in traces.items()]
+            for key, traces in self.traces.items()
+        }
 
 
 def to_charts(
@@ -35,47 +47,96 @@ def to_charts(
         frame = frame.sort_values(["run", "key", "step"], kind="stable")  # somebody has mixed them
         starts = _starts(frame)
     heads, parts = frame.iloc[starts[:-1]], list(map(slice, starts[:-1], starts[1:]))
-    if not (keys := keys_to_show(found := set(heads["key"]), patterns)):
+    found = set(heads["key"])
+    if view.x not in (STEP, TIME, *found):
+        raise ValueError(
+            f'x must be "step", "time" or a key, but {describe_missing(found, [view.x])}'
+        )
+    keys = [
+        key for key in keys_to_show(found, patterns) if key != view.x or key in (patterns or ())
+    ]
+    if not keys:
         raise ValueError(describe_missing(found, patterns) or "there is no scalar to plot")
     check_fits_a_figure(keys)
 
     steps, times = frame["step"].to_numpy(), frame["wall_time"].to_numpy(np.float64)
     values, runs = frame["value"].to_numpy(np.float64), list(heads["run"])
-    began = (
-        pd.Series([times[part].min() for part in parts], dtype=float)
-        .groupby(np.array(runs, object))
-        .min()
-    )
-    groups: list[Any] = runs
-    if group_by:
-        chosen = heads[[f"config/{name}" for name in group_by]].astype(object)
-        rows = chosen.where(chosen.notna(), NO_VALUE).itertuples(index=False, name=None)
-        groups = [
-            Group(row, attrs.get("sub_runs", {}).get(run, ""))
-            for row, run in zip(rows, runs, strict=True)
-        ]
+    part_of = dict(zip(zip(runs, heads["key"], strict=True), parts, strict=True))
+
+    began: dict[Any, float] = {}
+    for (run, _), part in part_of.items() if view.x == TIME else ():
+        began[run] = min(times[part].min(), began.get(run, np.inf))
+
+    def cells_of(run: Any, key: str) -> Cells:
+        order = _order(steps[part := part_of[run, key]], run, key)
+        return Cells.of_points(steps[part][order], values[part][order], times[part][order])
+
+    @functools.cache
+    def axis_of(run: Any) -> Axis:
+        if view.x in (STEP, TIME):
+            return Axis(began.get(run))
+        holders = (
+            one for one in [run, *attrs.get("above", {}).get(run, ())] if (one, view.x) in part_of
+        )
+        cells = next((cells_of(holder, view.x) for holder in holders), None)
+        return Axis.of_key(view.x, cells, cells and _first_fall(cells))
 
     members: dict[str, list[tuple[Any, Trace]]] = {key: [] for key in sorted(keys)}
-    for part, run, key, group in zip(parts, runs, heads["key"], groups, strict=True):
-        if key in members:
-            order = _order(steps[part], run, key)
-            line = Line(
-                Cells.of_points(steps[part][order], values[part][order], times[part][order]),
-                key,
-                began[run],
-                attrs.get("restarts", {}).get(run, []),
-                attrs.get("rewinds", {}).get(run, {}).get(key, []),
-                attrs.get("alerts", {}).get(run, []),
-            )
-            members[key].append((group, to_trace(line, view)))
+    left_out: dict[Any, str] = {}
+    for run, key in [curve for curve in part_of if curve[1] in members]:
+        marked = [attrs.get(name, {}).get(run, []) for name in ("restarts", "alerts")]
+        rewinds = attrs.get("rewinds", {}).get(run, {}).get(key, [])
+        try:
+            line = Line(cells_of(run, key), key, axis_of(run), marked[0], rewinds, marked[1])
+            if trace := to_trace(line, view):
+                members[key].append((run, trace))
+            else:
+                left_out[run] = f"has no point of {key!r} with a place on the x axis"
+        except NoAxis as lack:
+            left_out[run] = str(lack)
+    shown = dict.fromkeys(run for of in members.values() for run, _ in of)
+    if left_out:
+        _tell_of(left_out, is_all=not shown)
+    members = {key: of for key, of in members.items() if of}
 
-    shown = {group for pairs in members.values() for group, _ in pairs}
     if group_by:
-        every = Groups(group_by, shown)
-        return Charts(every.labels, {k: every.combine(of, band, view) for k, of in members.items()})
+        groups = _groups(heads, group_by)
+        experiments = [(groups[run], attrs.get("experiments", {}).get(run)) for run in shown]
+        every = Groups(group_by, experiments)
+        grouped = {key: [(groups[run], trace) for run, trace in of] for key, of in members.items()}
+        return Charts(every.labels, {k: every.combine(of, band, view) for k, of in grouped.items()})
     numbers = {run: n for n, run in enumerate(filter(shown.__contains__, dict.fromkeys(runs)))}
     traces = {key: {numbers[run]: trace for run, trace in of} for key, of in members.items()}
-    return Charts(short_names(list(map(str, numbers))), traces)
+    names = [str(attrs.get("folders", {}).get(run, run)) for run in numbers]
+    return Charts(short_names(names), traces)
+
+
+def column_to_group_by(frame: pd.DataFrame, name: str) -> str:
+    column = f"config/{name}"
+    return name if name == EXPERIMENT and column not in frame else column
+
+
+def _groups(heads: pd.DataFrame, names: list[str]) -> dict[Any, Group]:
+    chosen = heads[[column_to_group_by(heads, name) for name in names]].astype(object)
+    rows = chosen.where(chosen.notna(), NO_VALUE).itertuples(index=False, name=None)
+    sub_runs = heads.attrs.get("sub_runs", {})
+    return {
+        run: Group(row, sub_runs.get(run, "")) for row, run in zip(rows, heads["run"], strict=True)
+    }
+
+
+def _first_fall(cells: Cells) -> int | None:
+    known = cells if cells.finite.all() else cells.take(cells.finite)
+    falls = known.low[1:] < known.low[:-1]
+    return int(known.first_step[1:][falls.argmax()]) if falls.any() else None
+
+
+def _tell_of(left_out: dict[Any, str], *, is_all: bool) -> None:
+    causes = [f"the run {run!r} {cause}" for run, cause in left_out.items()]
+    message = "; ".join(causes[:10]) + f"; and {len(causes) - 10:,} more" * (len(causes) > 10)
+    if is_all:
+        raise ValueError(f"nothing can be drawn: {message}")
+    warn(f"the figure leaves some curves out: {message}.")
 
 
 def _starts(frame: pd.DataFrame) -> NDArray[np.intp]:

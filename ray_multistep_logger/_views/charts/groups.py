@@ -1,11 +1,12 @@
 """Which runs are drawn as one line, and the number that gives each line its colour."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .traces import Trace, View, combine
 
-NO_VALUE = "none"
+NO_VALUE, EXPERIMENT = "none", "experiment"
 
 
 class Group(NamedTuple):
@@ -14,14 +15,15 @@ class Group(NamedTuple):
 
 
 class Groups:
-    """Numbers go by `every` group, so that each keeps its colour in all charts."""
+    """`every` has each run's group and experiment. So a group keeps its colour in all charts."""
 
-    def __init__(self, names: Sequence[str], every: Iterable[Group]) -> None:
+    def __init__(self, names: Sequence[str], every: Iterable[tuple[Group, str | None]]) -> None:
         def order(group: Group) -> Any:
             return [(isinstance(value, str), value) for value in group.values], group.sub_run
 
-        self._numbers = {group: n for n, group in enumerate(sorted(set(every), key=order))}
-        self.labels = [_label(names, group) for group in self._numbers]
+        experiments = Counter(group for group, _ in set(every))
+        self._numbers = {group: n for n, group in enumerate(sorted(experiments, key=order))}
+        self.labels = [_label(names, group, experiments[group]) for group in self._numbers]
 
     def combine(
         self, members: Iterable[tuple[Group, Trace]], band: str | None, view: View
@@ -32,7 +34,8 @@ class Groups:
         return {number: combine(by_number[number], band, view) for number in sorted(by_number)}
 
 
-def _label(names: Sequence[str], group: Group) -> str:
+def _label(names: Sequence[str], group: Group, experiments: int) -> str:
     shown = (f"{value:.6g}" if isinstance(value, float) else value for value in group.values)
     parts = [f"{name} = {value}" for name, value in zip(names, shown, strict=True)]
-    return ", ".join(filter(None, [*parts, group.sub_run]))
+    mixed = f" ({experiments} experiments)" * (experiments > 1)
+    return ", ".join(filter(None, [*parts, group.sub_run])) + mixed

@@ -5,6 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from .traces import Trace
 
 _COLOURS = "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf"
 _DATE = re.compile(r"_\d{4}(-\d\d){2}_\d\d(-\d\d){2}(_[0-9a-f]{4})?(?![^/])")
@@ -21,6 +24,47 @@ def style(index: int) -> tuple[str, int]:
     return "#" + bytes(int(255 * part) for part in red_green_blue).hex(), index // 10 % DASHES
 
 
+class Drawn(NamedTuple):
+    label: str
+    colour: str
+    dash: int
+    trace: Trace
+    marker: int | None = None
+
+
+class Overlay:
+    """Several keys in one chart: a key has a dash, and a run a colour and a marker."""
+
+    def __init__(self) -> None:
+        self.keys: dict[str, int] = {}
+        self._runs: dict[str, int] = {}
+        self._lines: list[tuple[str, str, str, Trace]] = []
+
+    def add(self, labels: Sequence[str], traces: dict[str, dict[int, Trace]]) -> None:
+        """Take traces by key, and by the number of their run's label."""
+        taken = {(run, key) for run, key, _, _ in self._lines}
+        while any((labels[n], key) in taken for key, of in traces.items() for n in of):
+            labels = [f"{label} (again)" for label in labels]
+        for label in labels:
+            self._runs.setdefault(label, len(self._runs))
+        if len(self._runs) > 1 and len(keys := {*self.keys, *traces}) > DASHES:
+            raise ValueError(f"one chart takes {DASHES} keys of several runs, and not {len(keys)}")
+        for key, of in traces.items():
+            index = self.keys.setdefault(key, len(self.keys))
+            for number, trace in of.items():
+                colour, _ = style(self._runs[labels[number]] if len(self._runs) > 1 else index)
+                self._lines.append((labels[number], key, colour, trace))
+
+    def drawn(self) -> list[Drawn]:
+        has_runs, has_keys, drawn = len(self._runs) > 1, len(self.keys) > 1, []
+        for run, key, colour, trace in self._lines:
+            label = f"{shorten(key, 44)}, {run}" if has_runs else shorten(key, 44)
+            dash = self.keys[key] % DASHES if has_keys else style(self._runs[run])[1]
+            marker = self._runs[run] if has_keys and has_runs else None
+            drawn.append(Drawn(label if has_keys else run, colour, dash, trace, marker))
+        return drawn
+
+
 def short_names(names: Sequence[str], most: int = 44) -> list[str]:
     """Cut Ray's long names to what tells them apart. No two come out the same."""
     short = list(names)
@@ -32,9 +76,22 @@ def short_names(names: Sequence[str], most: int = 44) -> list[str]:
         start = max(shared.partition("=")[0].rfind("_"), shared.rfind("/")) + 1
         short = [name[start:] for name in short]
         short = short if len(set(short)) == len(set(names)) else list(names)
+    if len({shorten(name, most) for name in short}) < len(set(short)):
+        short = _without_shared_words(short)
     short = [shorten(name, most) for name in short]
     counts = Counter(short)
     return [f"{name} ({i + 1})" if counts[name] > 1 else name for i, name in enumerate(short)]
+
+
+def _without_shared_words(names: list[str]) -> list[str]:
+    """Keep the words that not all names have, and the name of a setting whose value is one."""
+    words = [re.findall(r"(?:[^_,/ =-]+=)?[^_,/ =-]+|.", name, re.DOTALL) for name in names]
+    shared = set(words[0]).intersection(*words)
+    kept = ("".join(word if word not in shared else "\0" for word in own) for own in words)
+    short = [re.sub("\0+", "\u2026", name) for name in kept]
+    if len(prefix := os.path.commonprefix(short)) > 8:  # noqa: RUF071 (one long word)
+        short = ["\u2026" + name[len(prefix) - 3 :] for name in short]
+    return short if len(set(short)) == len(set(names)) else names
 
 
 def shorten(text: str, most: int) -> str:

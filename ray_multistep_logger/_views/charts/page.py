@@ -3,9 +3,8 @@
 import html
 import json
 
-from .frames import Charts
-from .legends import style
-from .plotly_figure import Drawn, find_plotly, to_plotly
+from .legends import Drawn
+from .plotly_figure import find_plotly, to_plotly
 from .traces import View
 
 _PAGE = """<!doctype html>
@@ -38,14 +37,11 @@ def require_plotly() -> str:
     return script.read_text("utf-8")
 
 
-def to_page(charts: Charts, view: View) -> str:
-    figures = [
-        to_plotly(key, [Drawn(charts.labels[n], *style(n), t) for n, t in traces.items()], view)
-        for key, traces in charts.traces.items()
-    ]
+def to_page(panels: dict[str, list[Drawn]], view: View, *, raw: bool) -> str:
+    figures = [to_plotly(title, drawn, view, raw=raw) for title, drawn in panels.items()]
     return _PAGE.format(
         sections="\n".join(
-            f'<h2>{html.escape(key)}</h2><div class="chart"></div>' for key in charts.traces
+            f'<h2>{html.escape(title)}</h2><div class="chart"></div>' for title in panels
         ),
         plotly=require_plotly(),
         figures=json.dumps(figures, allow_nan=False).replace("<", "\\u003c"),

@@ -5,13 +5,16 @@ import html
 import importlib.util
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from .legends import Drawn
 from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk
+from .x_axis import TIME
 
-_DASHES = ("solid", "dash", "dashdot", "dot", "longdashdot", "longdash")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdashdot", "longdash")
+_MARKERS = ("circle", "square", "cross", "triangle-up", "star", "hexagon", "triangle-left")
 _SYMBOLS = {NOT_FINITE: "x", RESTART: "triangle-down", ALERT: "diamond", ENDED: "circle-open"}
 _HEIGHTS = {NOT_FINITE: 0.98, RESTART: 0.03, ALERT: 0.92}  # on an axis of their own, from 0 to 1
 _TEXTS = {NOT_FINITE: "NaN or infinite, or on a log axis 0 or below", RESTART: "Restart"}
@@ -23,35 +26,37 @@ def find_plotly() -> Path | None:
     return Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
 
 
-class Drawn(NamedTuple):
-    label: str
-    colour: str
-    dash: int
-    trace: Trace
-
-
-def to_plotly(key: str, drawn: list[Drawn], view: View) -> dict[str, Any]:
+def to_plotly(key: str, drawn: list[Drawn], view: View, *, raw: bool = True) -> dict[str, Any]:
     bands: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
-    for number, (label, colour, dash, trace) in enumerate(drawn):
+    for number, (label, colour, dash, trace, marker) in enumerate(drawn):
         shared = {"name": _text(label), "legendgroup": str(number), "showlegend": False}
         edges = [((trace.low, trace.high), 0.07 if trace.is_group else 0.22), (trace.band, 0.22)]
+        edges = edges if raw else edges[1:]
         if trace.is_dense() or trace.is_group:
             bands += [
                 shared | _band(trace, pair, colour, alpha, view) for pair, alpha in edges if pair
             ]
-        elif view.smoothing:
+        elif view.smoothing and raw:
             faint = {"line": {"color": _faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
             bands.append(
                 shared | faint | {"x": _array(trace.x), "y": _array(trace.raw), "mode": "lines"}
             )
         lines.append(shared | _line(trace, colour, _DASHES[dash], key, view))
+        if marker is not None:
+            sizes = _array(7 * trace.some_places(marker))
+            look = {"symbol": _MARKERS[marker % len(_MARKERS)], "size": sizes, "line": {"width": 0}}
+            lines[-1] |= {"mode": "lines+markers", "marker": look | {"opacity": 1}}
         lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
     y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
     if limits := bulk([one.trace for one in drawn], view):
         y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
     layout = {
-        "xaxis": {"title": {"text": view.x_label(key), "standoff": 6}, "zeroline": False},
+        "xaxis": {
+            "title": {"text": _text(view.x_label(key)), "standoff": 6},
+            "zeroline": False,
+            "type": "log" if view.log_x else "linear",
+        },
         "yaxis": y_axis | {"exponentformat": "e", "automargin": True},
         "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         "hovermode": "x" if len(drawn) <= 3 else "closest",
@@ -77,7 +82,7 @@ def _array(values: Any) -> dict[str, str]:
 
 
 def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[str, Any]:
-    place = "%{x:.2f} min" if view.by_time else view.x_label(key) + " %{x:,.0f}"
+    place = "%{x:.2f} min" if view.x == TIME else "%{xaxis.title.text} %{x:,.12~g}"
     details = ["%{y:.6~g} at " + place]
     extra: list[Any] = []
     if trace.is_dense() or trace.is_group:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..._base import limits
 from ..._base.messages import is_system
 from ..._reading.curves import Cells, Curve
+from .x_axis import STEP, TIME, Axis
 
 BANDS = ("std", "range", "iqr")
 NOT_FINITE, RESTART, ALERT, ENDED = "not finite", "restart", "alert", "ended"
@@ -16,25 +17,34 @@ Floats = NDArray[np.float64]
 
 
 class View(NamedTuple):
-    by_time: bool = False  # x is the minutes since the run began, and not the step
+    x: str = STEP  # or TIME, or a key
     smoothing: float = 0.0
     log_scale: bool = False
+    log_x: bool = False
     columns: int = limits.PLOT_COLUMNS
     start: float = -np.inf  # the range of x
     stop: float = np.inf
     fit_below: float = 0.0  # y is fitted to most values, if those would fill less than this share
 
     def x_label(self, key: str) -> str:
-        return "minutes" if self.by_time else "second" if is_system(key) else "step"
+        if self.x == STEP:
+            return "second" if is_system(key) else STEP
+        return "minutes" if self.x == TIME else self.x
+
+    def span(self) -> tuple[float, float]:
+        """Give the range of x. A log axis has no place for 0."""
+        return max(self.start, 1e-300) if self.log_x else self.start, self.stop
 
 
 class Line(NamedTuple):
     cells: Cells
     key: str
-    began: float
-    restarts: Sequence[float]  # wall times
-    rewinds: Sequence[int]  # steps
-    alerts: Sequence[tuple[str | None, Any, float, str]]  # each one's key, step, time and message
+    axis: Axis
+    restarts: Sequence[float] = ()  # wall times
+    rewinds: Sequence[int] = ()  # steps
+    alerts: Sequence[
+        tuple[str | None, Any, float, str]
+    ] = ()  # each one's key, step, time and message
 
 
 class Mark(NamedTuple):
@@ -62,48 +72,62 @@ class Trace(NamedTuple):
         known = np.pad(~np.isnan(self.y), 1)
         return np.asarray(known[1:-1] & ~known[:-2] & ~known[2:])
 
+    def some_places(self, shift: int) -> NDArray[np.bool_]:
+        """Tell where markers go. Each line's are shifted, so as not to cover those of others."""
+        stride = max(1, len(self.x) // 8)
+        chosen = self.alone()
+        chosen[shift * stride // 5 % stride :: stride] = True
+        return chosen
+
     def is_dense(self) -> bool:
         return bool(np.any(self.points > 1))
 
 
-def cells_in_view(curve: Curve, began: float, view: View) -> Cells:
+def cells_in_view(curve: Curve, axis: Axis, view: View) -> Cells:
     """Read only the bins that are wider than a column, and so no more of a longer curve.
 
     One place beyond each end lets the line leave the view, and smoothing needs some earlier points.
     """
-    firsts, lasts = _x(curve.bins, began, view)
-    first, stop = lasts.searchsorted(view.start), firsts.searchsorted(view.stop, "right")
+    (firsts, lasts), (start, end) = axis.ends(bins := curve.bins), view.span()
+    first, stop = lasts.searchsorted(start), firsts.searchsorted(end, "right")
     lead = 1 + int(limits.SMOOTHING_REACH / (1 - view.smoothing)) // limits.BIN_POINTS
-    outer = max(0, int(first) - lead), min(len(firsts), int(stop) + 1)
-    width = (min(view.stop, lasts[-1]) - max(view.start, firsts[0])) / view.columns
-    near = slice(*outer)
-    opened = (
-        (lasts[near] - firsts[near] > width)
-        | (firsts[near] < view.start)
-        | (lasts[near] > view.stop)
-    )
-    return curve.cells(np.flatnonzero(opened) + outer[0], *outer)
+    near = slice(max(0, int(first) - lead), min(len(firsts), int(stop) + 1))
+    left, right = max(start, firsts[0]), min(end, lasts[-1])
+    width: Any = (right - left) / view.columns
+    if view.log_x:  # columns grow wider. One point is no less than a 128th of the first bin
+        lowest = max(left, lasts[min(int(first), len(lasts) - 1)] / limits.BIN_POINTS / 128, start)
+        width = firsts[near] * np.log(max(right / lowest, 1)) / view.columns
+    opened = (lasts[near] - firsts[near] > width) | (firsts[near] < start) | (lasts[near] > end)
+    for edge in () if axis.steps is None else axis.steps[[0, -1]]:
+        opened |= (bins.first_step[near] <= edge) & (edge <= bins.last_step[near])
+    return curve.cells(np.flatnonzero(opened) + near.start, near.start, near.stop)
 
 
-def to_trace(line: Line, view: View) -> Trace:
-    cells = line.cells
-    firsts, lasts = _x(cells, line.began, view)
+def to_trace(line: Line, view: View) -> Trace | None:
+    """Give None if no point has a place along x."""
+    cells = line.cells.take(line.axis.covered(line.cells))
+    firsts, lasts = line.axis.ends(cells)
+    if view.log_x and (placed := int(firsts.searchsorted(0, "right"))):
+        cells, firsts, lasts = cells.take(slice(placed, None)), firsts[placed:], lasts[placed:]
+    if not len(firsts):
+        return None
     first, stop = lasts.searchsorted(view.start), firsts.searchsorted(view.stop, "right")
     starts = np.arange(first, stop) if stop - first <= view.columns else None
     if starts is None:
-        edges = np.linspace(firsts[first], lasts[stop - 1], view.columns, endpoint=False)
-        edges = edges if view.by_time else np.ceil(edges[1:]).astype(firsts.dtype)
+        spaced_out = np.geomspace if view.log_x else np.linspace
+        edges = spaced_out(firsts[first], lasts[stop - 1], view.columns, endpoint=False)[1:]
+        edges = np.ceil(edges).astype(firsts.dtype) if view.x == STEP else edges
         starts = np.union1d([first], firsts.searchsorted(edges).clip(first, stop - 1))
     starts = np.concatenate([np.arange(first), starts, np.arange(stop, len(firsts))[:1]])
     columns = cells.take(slice(stop + 1)).merge(starts)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        raw = columns.total / columns.finite
+    with np.errstate(invalid="ignore", divide="ignore"):  # the mean of a constant is that constant
+        raw = np.clip(columns.total / columns.finite, columns.low, columns.high)
     y = _smooth(raw, view.smoothing**columns.finite) if view.smoothing else raw
-    left, right = _x(columns, line.began, view)
+    left, right = line.axis.ends(columns)
     shown = slice(max(0, first - 1), None)
     arrays = (left / 2 + right / 2, y, raw, columns.low, columns.high, columns.points)
     x, y, raw, low, high, points = (array[shown] for array in arrays)
-    return Trace(x, y, raw, low, high, points, _marks(line, view, firsts))
+    return Trace(x, y, raw, low, high, points, _marks(line._replace(cells=cells), view, firsts))
 
 
 def combine(members: list[Trace], band: str | None, view: View) -> Trace:
@@ -123,7 +147,7 @@ def combine(members: list[Trace], band: str | None, view: View) -> Trace:
         np.fmax.at(high, places, trace.high)
     counts = np.isfinite(rows).sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        mean = np.nansum(rows, axis=0) / counts
+        mean = np.clip(np.nansum(rows, axis=0) / counts, np.fmin.reduce(rows), np.fmax.reduce(rows))
         spread = _spread(rows, mean, counts, band, view.log_scale)
 
     # Where a member ends, the mean jumps. The line is broken there, so that it shows no progress.
@@ -180,20 +204,15 @@ def _middle(values: Floats) -> float:
     return float(np.quantile(values, 0.5, method="lower"))
 
 
-def _x(cells: Cells, began: float, view: View) -> tuple[NDArray[Any], NDArray[Any]]:
-    if view.by_time:
-        return (cells.first_time - began) / 60, (cells.last_time - began) / 60
-    return cells.first_step, cells.last_step
-
-
 def _smooth(means: Floats, decays: Floats) -> Floats:
     """TensorBoard's moving average, in which a place weighs as much as all its points."""
-    total = weight = 0.0
+    level = weight = 0.0
     smooth = []
     for mean, decay in zip(means.tolist(), decays.tolist(), strict=True):
         if is_known := mean == mean:
-            total, weight = decay * total + (1 - decay) * mean, decay * weight + (1 - decay)
-        smooth.append(total / weight if is_known else mean)
+            weight = decay * weight + (1 - decay)
+            level += (mean - level) * ((1 - decay) / weight)  # which keeps a constant exact
+        smooth.append(level if is_known else mean)
     return np.array(smooth)
 
 
@@ -223,8 +242,8 @@ def _marks(line: Line, view: View, x: NDArray[Any]) -> list[Mark]:
     cells = line.cells
 
     def at_steps(steps: Sequence[int]) -> NDArray[Any]:
-        if not view.by_time:
-            return np.array(steps)
+        if view.x != TIME:
+            return line.axis.at(steps)
         return np.asarray(x[cells.last_step.searchsorted(steps).clip(max=len(x) - 1)])
 
     has_no_place = cells.finite < cells.points
@@ -235,7 +254,9 @@ def _marks(line: Line, view: View, x: NDArray[Any]) -> list[Mark]:
     marks = [Mark(NOT_FINITE, place) for place in spaced(x[has_no_place], x).tolist()]
     marks += [Mark(RESTART, place) for place in spaced(restarts, x).tolist()]
     for key, step, time, message in line.alerts[-limits.MARKS :]:
-        before = x[max(0, int(cells.first_time.searchsorted(time, "right")) - 1)]
-        place = (time - line.began) / 60 if view.by_time else step if key == line.key else before
-        marks.append(Mark(ALERT, float(place), message))
+        if key == line.key:
+            marks.append(Mark(ALERT, float(at_steps([step])[0]), message))
+        elif key is None:  # a stall
+            before = x[max(0, int(cells.first_time.searchsorted(time, "right")) - 1)]
+            marks.append(Mark(ALERT, float(before), message))
     return [mark for mark in marks if view.start <= mark.x <= view.stop]

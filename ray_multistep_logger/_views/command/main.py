@@ -45,19 +45,25 @@ def multistep(context: click.Context) -> None:
 @multistep.command(cls=_Command)
 @_paths
 @_keys
-@click.option("--min", "lowest", metavar="KEY", help="Rank by this key's last value, lowest first.")
+@click.option("--min", "lowest", metavar="KEY", help="Rank by this key's best value, lowest first.")
 @click.option("--max", "highest", metavar="KEY", help="The same, highest first.")
+@click.option("--last", is_flag=True, help="Rank by the last value, and not the best.")
 @click.option("--watch", is_flag=True, help="Follow running trials until Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print every run as JSON.")
-def show(paths: Any, keys: Any, lowest: Any, highest: Any, watch: bool, as_json: bool) -> None:
+def show(
+    paths: Any, keys: Any, lowest: Any, highest: Any, last: bool, watch: bool, as_json: bool
+) -> None:
     """Print a table of runs, their alerts, and curves."""
     if lowest is not None and highest is not None:
         raise click.UsageError("give --min or --max, and not both")
     if watch and as_json:
         raise click.UsageError("give --watch or --json, and not both")
-    from .show import Question, show
+    if last and lowest is None and highest is None:
+        raise click.UsageError("--last needs --min KEY or --max KEY")
+    from .answer import Question
+    from .show import show
 
-    question = Question(keys, highest if lowest is None else lowest, highest is not None)
+    question = Question(keys, highest if lowest is None else lowest, highest is not None, last)
     show(paths, question, watch=watch, as_json=as_json)
 
 
@@ -65,11 +71,25 @@ def show(paths: Any, keys: Any, lowest: Any, highest: Any, watch: bool, as_json:
 @_paths
 @_keys
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .pdf, .svg or .html.")
-def plot(paths: Any, keys: Any, output: str) -> None:
+@click.option("--x", default="step", metavar="KEY", help="step, time, or a key such as tokens.")
+@click.option("--log-x", is_flag=True, help="Make the x axis logarithmic.")
+@click.option("--log-scale", is_flag=True, help="Make the y axis logarithmic.")
+@click.option("--smoothing", type=click.FloatRange(0, 1, max_open=True), default=0.0)
+@click.option("--together", is_flag=True, help="Draw all keys in one chart.")
+@click.option("--lineage", is_flag=True, help="Follow each PBT trial's weights back.")
+@click.option("--group-by", multiple=True, metavar="NAME", help="A config value, or experiment.")
+@click.option("--band", type=click.Choice(["std", "range", "iqr", "none"]), default="std")
+@click.option("--raw/--no-raw", default=True, help="Draw the unsmoothed values faintly too.")
+@click.option(
+    "--ignore-outliers/--keep-outliers",
+    default=None,
+    help="Fit the y axis to most values. By default, only if the rest would flatten them.",
+)
+def plot(paths: Any, keys: Any, output: str, **options: Any) -> None:
     """Draw curves into a file."""
-    from .files import plot
+    from .plot import Options, plot
 
-    plot(paths, keys, output)
+    plot(paths, keys, output, Options(**options))
 
 
 @multistep.command(cls=_Command)

@@ -1,51 +1,41 @@
-"""`multistep show`: which runs and keys answer the question, once or again and again."""
+"""`multistep show`: once, again and again, or as JSON."""
 
 import json
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from ..._base import limits
-from ..._base.trouble import some_of
+from ..._base.trouble import warn
 from ..._files.logs import Spill
 from ..._files.reader import Reading
-from ..._reading.keys import choose_keys, describe_missing, is_shown_unasked
-from ..._reading.overview import Row, keys_by_name, rank, to_rows
-from ..._reading.runs import StoredRuns
-from ..._reading.sources import describe_no_files
-from ..charts.stored import StoredTraces
+from ..._reading.curves import Curves
+from ..._reading.ranking import Placed
+from .answer import Answer, Question, to_answer
 from .progress import read
-from .screen import Answer, Screen
+from .screen import Screen
 from .text import printable
 
 
-class Question(NamedTuple):
-    patterns: list[str] | None
-    rank_by: str | None
-    highest_first: bool
-
-
 def show(paths: Sequence[str], question: Question, *, watch: bool, as_json: bool) -> None:
-    stored, console, traces = (
-        read(paths, Reading(lambda key: not as_json, Spill())),
-        Console(),
-        StoredTraces(),
-    )
+    stored, console, curves = read(paths, Reading(lambda key: True, Spill())), Console(), Curves()
+    answer = partial(to_answer, stored, curves, paths, question)
     if as_json:
-        return print(
-            json.dumps(_to_json(_answer(stored, paths, question)), indent=1, allow_nan=False)
-        )
+        for remark in (found := answer()).remarks:
+            warn(remark)
+        return print(json.dumps(_to_json(found), indent=1, allow_nan=False))
     if not watch:
-        return console.print(Screen(_answer(stored, paths, question), traces, console).render())
+        return console.print(Screen(answer(), curves, console).render(), crop=False)
 
     def render() -> RenderableType:
         try:
-            return Screen(_answer(stored, paths, question), traces, console, watching=True).render()
+            return Screen(answer(), curves, console, watching=True).render()
         except ValueError as error:  # the trials may not have logged it yet
             return Text(f"Waiting, because {printable(str(error))}")
 
@@ -61,36 +51,12 @@ def show(paths: Sequence[str], question: Question, *, watch: bool, as_json: bool
                 live.update(Text(f"Trying again, because {printable(str(error))}"), refresh=True)
 
 
-def _answer(stored: StoredRuns, paths: Sequence[str], question: Question) -> Answer:
-    if not (rows := to_rows(stored)):
-        raise ValueError(describe_no_files(paths))
-    keys = keys_by_name(rows)
-
-    def named(pattern: str) -> list[str]:
-        """A sub-run's key can be typed with or without the sub-run."""
-        bare = choose_keys(set(keys.values()), [pattern])
-        if not (
-            names := choose_keys(keys, [pattern]) or sorted(n for n in keys if keys[n] in bare)
-        ):
-            raise ValueError(describe_missing(keys, [pattern]))
-        return names
-
-    first, caption = [], ""
-    if question.rank_by is not None:
-        if len(first := named(question.rank_by)) > 1:
-            raise ValueError(f"{question.rank_by!r} could be any of {some_of(first)}. Rank by one.")
-        rows = rank(rows, first[0], highest_first=question.highest_first)
-        caption = f"{'Highest' if question.highest_first else 'Lowest'} {first[0]} first."
-    asked = list(dict.fromkeys(first + [n for p in question.patterns or () for n in named(p)]))
-    others = [name for name in keys if is_shown_unasked(keys[name]) and name not in asked]
-    return Answer(rows, asked, [] if question.patterns else others, caption)
-
-
 def _to_json(answer: Answer) -> Any:
     def number(value: Any) -> Any:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    def describe(row: Row) -> dict[str, Any]:
+    def describe(placed: Placed) -> dict[str, Any]:
+        row, best, is_winner = placed.row, placed.best, placed is answer.runs[0]
         metrics = {
             name: row.metrics[name] for name in answer.asked + answer.others if name in row.metrics
         }
@@ -103,7 +69,13 @@ def _to_json(answer: Answer) -> Any:
         return {
             "run": row.run.name,
             "status": row.status,
-            "diverged": row.has_diverged(),
+            "reason": row.reason,
+            "diverged": placed.has_diverged,
+            "not_finite": row.not_finite(),
+            "best": best and best.value,
+            "best_step": best and best.step,
+            "checkpoint": answer.checkpoint[0] if is_winner and answer.checkpoint else None,
+            "step": row.step(answer.asked + answer.others),
             "last_point_time": row.last_time,
             "config": row.config,
             "last": {name: number(metric.value()) for name, metric in metrics.items()},
@@ -111,4 +83,4 @@ def _to_json(answer: Answer) -> Any:
             "alerts": [{name: number(value) for name, value in a.items()} for a in row.alerts],
         }
 
-    return list(map(describe, answer.rows))
+    return list(map(describe, answer.runs))

@@ -1,17 +1,9 @@
 """Users' text and numbers, for a terminal."""
 
-from typing import Any
-
 
 def printable(text: str) -> str:
     """Escape control characters, which could move the cursor or change the window's title."""
     return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
-
-
-def to_cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
-    return "" if value is None else printable(str(value))
 
 
 def to_age(seconds: float) -> str:

@@ -10,11 +10,11 @@ from ..._base.summaries import to_utf8
 from ..._files.location import Location, absolute
 from ..._files.logs import Spill
 from ..._files.reader import Reading
+from ..._reading.curves import Curves
 from ..._reading.overview import Row, shown_name, to_rows, trial_ids
 from ..._reading.runs import StoredRuns
 from ..._reading.sources import Source
 from ..charts.legends import short_names
-from ..charts.stored import StoredTraces
 
 
 class Board:
@@ -25,7 +25,7 @@ class Board:
         self.folder = ", ".join(without_credentials(path) for _, path in self._folders)
         self.lock = threading.Lock()
         self.stored: StoredRuns | None = None
-        self.traces = StoredTraces()
+        self.curves = Curves()
         self.rows: dict[str, Row] = {}  # by name
         self.labels: dict[str, str] = {}
         self.numbers: dict[str, int] = {}  # in the order first seen, so that a run keeps its colour

@@ -1,12 +1,14 @@
 """One key of some runs, as a figure for plotly.js."""
 
+from functools import partial
 from typing import Any
 
 from ..._base import limits
 from ..._reading.lineage import Family
 from ..charts.groups import NO_VALUE, Group, Groups
-from ..charts.legends import DASHES, style
-from ..charts.plotly_figure import Drawn, to_plotly
+from ..charts.legends import DASHES, Drawn, style
+from ..charts.plotly_figure import to_plotly
+from ..charts.stored import stored_trace
 from ..charts.traces import View
 from .board import Board
 
@@ -29,7 +31,9 @@ def to_chart(
             notes.append(f"Only {limits.TAB_CURVES} curves are drawn. Tick fewer runs")
         for index, run in enumerate(folders[:room]):
             own = pieces.get(run.sub_run)
-            if trace := board.traces.trace(run, row.metrics[key].key, view, own):
+            if trace := stored_trace(
+                board.curves, run, row.metrics[key].key, view, partial(_pieces_of, pieces)
+            ):
                 label = " ".join(filter(None, [board.labels[name], run.sub_run]))
                 drawn = Drawn(label, colour, (dash + index) % DASHES, trace)
                 lines.setdefault(name, []).append(drawn)
@@ -49,9 +53,13 @@ def to_chart(
     return figure | {"note": ". ".join(notes) if shown else "None of the chosen runs has this key"}
 
 
+def _pieces_of(pieces: dict[str, Any], run: Any) -> Any:
+    return pieces.get(run.sub_run)
+
+
 def _grouped(board: Board, lines: dict[str, list[Drawn]], group: str, view: View) -> list[Drawn]:
     of = {name: Group((row.config.get(group, NO_VALUE),)) for name, row in board.rows.items()}
-    groups = Groups([group], of.values())
+    groups = Groups([group], ((one, None) for one in of.values()))
     members = ((of[name], drawn.trace) for name, own in lines.items() for drawn in own)
     combined = groups.combine(members, "std", view).items()
     return [Drawn(groups.labels[number], *style(number), trace) for number, trace in combined]

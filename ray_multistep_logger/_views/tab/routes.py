@@ -62,7 +62,7 @@ class Routes:
     def _chart(self, given: Any) -> dict[str, Any]:
         names, board = _several(given, "run", limits.TAB_RUNS), self._board
         view = View(
-            by_time=_flag(given, "time"),
+            x="time" if _flag(given, "time") else "step",
             smoothing=_number(given, "smoothing", 0, 0, limits.TAB_SMOOTHING),
             log_scale=_flag(given, "log"),
             columns=int(_number(given, "columns", 500, 1, limits.PLOT_COLUMNS)),

@@ -7,7 +7,8 @@ from typing import Any
 from ..._base import limits
 from ..._reading.keys import is_shown_unasked
 from ..._reading.names import natural_order
-from ..._reading.overview import Row, differing, keys_by_name, rank
+from ..._reading.overview import Row, differing, keys_by_name
+from ..._reading.ranking import Ranking
 from ..charts.legends import style
 from .board import Board
 
@@ -22,7 +23,7 @@ def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> d
     numbers = {name: number for number, name in enumerate(keys)}
     key_sets: dict[tuple[int, ...], int] = {}  # the runs of a sweep mostly share one
     runs = []
-    for row in _sorted(rows, sort, descending):
+    for row in _sorted(board, rows, sort, descending):
         key_set = key_sets.setdefault(
             tuple(sorted(map(numbers.__getitem__, row.metrics))), len(key_sets)
         )
@@ -47,7 +48,7 @@ def _describe(board: Board, name: str, row: Row, columns: list[str]) -> dict[str
         "colour": colour,
         "dash": dash,
         "status": row.status,
-        "diverged": row.has_diverged(),
+        "diverged": bool(row.not_finite()),
         "age": row.last_time and time.time() - row.last_time,
         "config": [[key, str(value)] for key, value in row.config.items()],
         "values": [_to_json(row.value(key)) for key in columns],
@@ -60,11 +61,11 @@ def _to_json(value: float | None) -> float | str | None:
     return value if value is None or math.isfinite(value) else str(value)
 
 
-def _sorted(rows: list[Row], sort: str, descending: bool) -> list[Row]:
+def _sorted(board: Board, rows: list[Row], sort: str, descending: bool) -> list[Row]:
     """`sort` is "run", "status", "age", "key:<key>" or "config:<name>"."""
     kind, _, name = sort.partition(":")
     if kind == "key":
-        return rank(rows, name, highest_first=descending)
+        return [one.row for one in Ranking(name, descending, True).rank(rows, board.curves)]
 
     def place(row: Row) -> Any:
         if kind == "config":

@@ -5,7 +5,7 @@ import { count, element, find, replace } from "./dom.js";
 import { foundRuns, states } from "./search.js";
 import { change, isDrawn, isHigherBetter, view } from "./view.js";
 
-const DASHES = ["none", "6 4", "7 3 2 3", "2 3", "11 3 2 3", "11 4"];
+const DASHES = ["none", "6 4", "2 3", "7 3 2 3", "11 3 2 3", "11 4"];
 const KEPT = 5;
 const MOST_ROWS = 1000;
 

@@ -1,0 +1,38 @@
+"""What a key seems to be, going by the words of its name."""
+
+import functools
+import re
+
+from .._base import limits
+
+_LOWER = {"loss", "error", "err", "perplexity", "ppl", "mse", "rmse", "mae", "nll", "wer", "cer"}
+_HIGHER = {"acc", "accuracy", "score", "reward", "rewards", "rew", "return", "returns", "success"}
+_HIGHER |= {"f1", "auc", "auroc", "ap", "map", "iou", "miou", "dice", "precision", "recall", "r2"}
+_HIGHER |= {"bleu", "rouge", "psnr", "ssim", "ndcg", "top1", "top5"}
+_HELD_OUT = {"val", "valid", "validation", "eval", "evaluation", "test"}
+_LESSER = {"min", "max", "std", "count", "agent", "module", "policy", "vf", "kl", "coeff", "vs"}
+_COUNTERS = {"epoch", "step", "steps", "iteration", "num", "time", "timer", "timers", "runtime"}
+_COUNTERS |= {"lr", "rate", "flos", "second", "hp", "perf", "config", "id", "timestamp", "total"}
+
+
+def _words(name: str) -> set[str]:
+    """Both "valLoss" and "mAP50" have words in them."""
+    whole = re.findall(r"[a-z]+[0-9]*", name.lower())
+    parts = re.findall(r"[A-Z]?[a-z]+", name)
+    return {*whole, *(word.rstrip("0123456789") for word in whole), *map(str.lower, parts)}
+
+
+def is_higher_better(name: str) -> bool:
+    return bool((words := _words(name)) & _HIGHER) and not words & _LOWER
+
+
+@functools.lru_cache(limits.KEYS)
+def interest(name: str) -> int:
+    """Losses, scores and rewards have the most, and counters the least."""
+    words = _words(name)
+    is_reported = name.startswith("ray/")
+    if not words & (_LOWER | _HIGHER):
+        return -10 * bool(words & _COUNTERS) - is_reported
+    is_lesser = bool(words & _LESSER or re.search(r"/p[0-9.]+$|/train_loss$", name))
+    is_reward = any(word.startswith(("rew", "return")) for word in words)
+    return 20 - 10 * is_lesser + 4 * bool(words & _HELD_OUT or is_reward) - is_reported

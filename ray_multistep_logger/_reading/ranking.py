@@ -1,0 +1,111 @@
+"""Which run is the best, and which of its checkpoints."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base import limits
+from .checkpoints import StoredCheckpoint
+from .curves import Curve, Curves, Span
+from .overview import Metric, Row, mean
+
+
+class Best(NamedTuple):
+    value: float
+    step: int
+
+
+class Placed(NamedTuple):
+    row: Row
+    best: Best | None = None
+    has_diverged: bool = False  # the ranked key ends in NaN or an infinity
+    is_ranked: bool = False  # or else it comes after all that are
+
+
+class Ranking(NamedTuple):
+    name: str  # of a metric
+    highest_first: bool
+    by_last: bool = False
+
+    def rank(self, rows: list[Row], curves: Curves) -> list[Placed]:
+        """The last value of a failed run says little, but its best counts."""
+
+        def place(row: Row) -> Placed:
+            if (metric := row.metrics.get(self.name)) is None:
+                return Placed(row)
+            has_diverged = not math.isfinite(metric.value())
+            is_out = has_diverged or (self.by_last and row.status == "failed")
+            return Placed(row, self.best(metric, curves), has_diverged, not is_out)
+
+        def order(one: Placed) -> tuple[bool, bool, float]:
+            last = one.row.value(self.name)
+            value = last if self.by_last else one.best and one.best.value
+            return not one.is_ranked, last is None, self._cost(value)
+
+        return sorted(map(place, rows), key=order)
+
+    def best(self, metric: Metric, curves: Curves) -> Best | None:
+        """Give the best finite value. Of several ranks or folds, it is the best of their mean."""
+        first, *others = own = _curves_of(metric, curves)
+        if (question := (self.highest_first, *(c.size() for c in others))) not in first.memo:
+            first.memo[question] = self._best_of(own)
+        best: Best | None = first.memo[question]
+        return best
+
+    def best_checkpoint(
+        self, metric: Metric, checkpoints: list[StoredCheckpoint]
+    ) -> tuple[str, Best] | None:
+        """Of several that have the same point, the first was saved nearest to it."""
+        found = []
+        for checkpoint in checkpoints:
+            each = (checkpoint.point(run.sub_run, metric.key) for run in metric.leading())
+            if (points := list(filter(None, each))) and math.isfinite(
+                value := mean([point.value for point in points])
+            ):
+                found.append((checkpoint.name, Best(value, max(point.step for point in points))))
+        return min(found, key=lambda pair: self._cost(pair[1].value), default=None)
+
+    def describe_luck(self, winner: Placed, curves: Curves) -> str | None:
+        """Say so if the best value is one of many that jump about."""
+        if self.by_last or not winner.best:
+            return None
+        curve = _curves_of(winner.row.metrics[self.name], curves)[0]
+        if curve.bins.points.sum() < limits.DENSE_POINTS:
+            return None
+        at = min(int(curve.bins.last_step.searchsorted(winner.best.step)), len(curve.bins.low) - 1)
+        rows = curve.points(np.arange(max(0, at - 1), min(at + 2, len(curve.bins.low))))
+        at = int(rows["step"].searchsorted(winner.best.step))
+        values = rows["value"][max(0, at - 30) : at + 30]
+        if len(moves := np.diff(values := values[np.isfinite(values)])) < 10:
+            return None
+        usual, is_jagged = float(np.median(values)), np.mean(moves[1:] * moves[:-1] < 0) > 0.4
+        if not (is_jagged and abs(winner.best.value - usual) > 0.02 * abs(usual)):
+            return None
+        return (
+            f"{self.name} is noisy, so its best value is partly luck: the points around "
+            f"{winner.best.value:.4g} are near {usual:.4g}. Rank by a mean or a validation key."
+        )
+
+    def _cost(self, value: float | None) -> float:
+        return (
+            math.inf if value is None or value != value else -value if self.highest_first else value
+        )
+
+    def _best_of(self, curves: list[Curve]) -> Best | None:
+        if len(curves) > 1:
+            tables = [np.concatenate(list(curve.chunks())) for curve in curves]
+            steps = functools.reduce(np.intersect1d, (rows["step"] for rows in tables))
+            with np.errstate(invalid="ignore"):
+                means = np.mean([t["value"][t["step"].searchsorted(steps)] for t in tables], axis=0)
+            if (finite := np.isfinite(means)).any():
+                at = (np.argmax if self.highest_first else np.argmin)(means[finite])
+                return Best(float(means[finite][at]), int(steps[finite][at]))
+        extremes = (curve.extreme(highest=self.highest_first) for curve in curves)
+        found = [(value, step) for value, step in extremes if step is not None]
+        return Best(mean([v for v, _ in found]), max(s for _, s in found)) if found else None
+
+
+def _curves_of(metric: Metric, curves: Curves) -> list[Curve]:
+    return [curves.get([Span(run.folder.logs[metric.key])]) for run in metric.leading()]

@@ -1,0 +1,144 @@
+"""The table of `multistep show`: as many columns as fit."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+from rich.table import Table
+from rich.text import Text
+
+from ..._reading.curves import Curves
+from ..._reading.overview import Metric, differing
+from ..._reading.ranking import Placed
+from ..._reading.run import StoredRun
+from ..charts.legends import shorten
+from ..numbers import to_texts
+from .answer import Answer
+from .text import count, printable, to_age
+
+_CELL, _SHORT, _GAP = 22, 14, 2  # characters
+_STYLES = {"running": "green", "failed": "red", "paused": "yellow", "interrupted": "yellow"}
+
+
+class Line(NamedTuple):
+    label: str
+    placed: Placed
+    member: StoredRun | None = None  # a rank or fold, below its run's own line
+
+    def metric(self, name: str) -> Metric | None:
+        metric = self.placed.row.metrics.get(name)
+        if self.member is None or metric is None:
+            return metric
+        return Metric(metric.key, [self.member]) if self.member in metric.folders else None
+
+
+class Column(NamedTuple):
+    name: str
+    cells: list[str]
+    is_number: bool = True
+
+    def header(self) -> str:
+        return printable(self.name).replace("/", "/\n")
+
+    def width(self) -> int:
+        header = min(_CELL, max(map(cell_len, self.header().split("\n"))))
+        return max(header, *map(cell_len, self.cells))
+
+
+def to_tables(
+    lines: list[Line],
+    answer: Answer,
+    curves: Curves,
+    room: int,
+    leave_out: Callable[[int, str], None],
+) -> list[Table]:
+    """Keys that were asked for go on in further tables. Other columns are left out."""
+
+    def of_runs(name: str, cell: Callable[[Placed], str], *, is_number: bool = False) -> Column:
+        return Column(name, ["" if line.member else cell(line.placed) for line in lines], is_number)
+
+    def of_key(name: str, header: str = "") -> Column:
+        metrics = (line.metric(name) for line in lines)
+        return Column(header or name, to_texts([metric and metric.value() for metric in metrics]))
+
+    def of_config(name: str) -> Column:
+        values = [None if line.member else line.placed.row.config.get(name) for line in lines]
+        return Column(name, [shorten(printable(text), _SHORT) for text in to_texts(values)], False)
+
+    def fits(*columns: Column) -> bool:
+        return sum(column.width() + _GAP for column in columns) - _GAP <= room
+
+    now, names = time.time(), answer.asked + answer.others
+    run = Column("run", [line.label for line in lines], False)
+    first = [
+        run,
+        of_runs("status", lambda one: printable(one.row.status)),
+        of_runs(
+            "age",
+            lambda one: to_age(now - one.row.last_time) if one.row.last_time else "",
+            is_number=True,
+        ),
+        of_runs("step", lambda one: _whole(one.row.step(names)), is_number=True),
+    ]
+    first += [column for column in [of_runs("trouble", _trouble)] if any(column.cells)]
+    keys = list(map(of_key, answer.asked[:1]))
+    if ranking := answer.ranking:
+        each = (line.metric(ranking.name) for line in lines)
+        bests = [metric and ranking.best(metric, curves) for metric in each]
+        keys = [
+            Column("best", to_texts([best and best.value for best in bests])),
+            Column("at step", [_whole(best and best.step) for best in bests]),
+            of_key(ranking.name, "last"),
+        ]
+    configs: list[Column] = []
+    settings, others = differing([one.row for one in answer.runs]), list[Column]()
+    for key, setting in itertools.zip_longest(answer.others, [None] * (not keys) + settings):
+        if setting and fits(*first, *configs, *keys, *others, of_config(setting)):
+            configs.append(of_config(setting))
+        # The first keys tell most, so no later one takes the place of one that is too wide.
+        if (
+            key
+            and key == answer.others[len(others)]
+            and fits(*first, *configs, *keys, *others, of_key(key))
+        ):
+            others.append(of_key(key))
+    leave_out(len(settings) - len(configs), "config value")
+    leave_out(len(answer.others) - len(others), "key")
+    tables = [[*first, *configs, *keys, *others]]
+    if keys and not fits(*tables[0]):
+        tables = [first, [run, *keys]]
+    for column in map(of_key, answer.asked[1:]):
+        if not fits(*tables[-1], column):
+            tables.append([run])
+        tables[-1].append(column)
+    return list(map(_to_table, tables))
+
+
+def _whole(number: Any) -> str:
+    return "" if number is None else f"{number:,}"
+
+
+def _trouble(one: Placed) -> str:
+    if one.has_diverged:
+        return "diverged"
+    if names := one.row.not_finite():
+        return f"{shorten(printable(names[0]), _SHORT - 4)} {one.row.value(names[0]):.0f}"
+    if one.row.alerts:
+        return count(len(one.row.alerts), "alert")
+    return shorten(
+        printable((one.row.reason or "").partition(":")[0].removesuffix("Scheduler")), _SHORT
+    )
+
+
+def _to_table(columns: Sequence[Column]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        justify: Any = "right" if column.is_number else "left"
+        table.add_column(
+            Text(column.header()), justify=justify, width=column.width(), overflow="fold"
+        )
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in cells))
+    return table
