@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -25,8 +24,6 @@ from ray_multistep_logger._reading.sources import find_sources
 from ray_multistep_logger._views.charts.stored import stored_trace
 from ray_multistep_logger._views.charts.traces import View
 
-RELEASE_0_2 = "9c999b8"
-
 PEAK = """
 import re, sys
 from ray_multistep_logger import read_scalars, summarize
@@ -38,16 +35,6 @@ open("/proc/self/clear_refs", "w").write("5")
 before = memory("VmRSS")
 assert eval(sys.argv[2], globals(), {"folder": sys.argv[1]})
 print(memory("VmHWM") - before)
-"""
-
-LAST_READ = """
-import sys, time
-from ray_multistep_logger import read_scalars
-
-for _ in range(int(sys.argv[2])):
-    start = time.process_time()
-    points = len(read_scalars(sys.argv[1]))
-print((time.process_time() - start) * 1e6 / points)
 """
 
 
@@ -83,22 +70,19 @@ def interleaved_rows(points=500_000):
         with tempfile.TemporaryDirectory() as folder:
             write(folder, points)
             ours, rust = (partial(f, folder, points) for f in (by_read_scalars, by_the_rust_loader))
-            yield Row(work, "TensorBoard's Rust loader", *medians(ours, rust, rounds=9), "us", 1.5)
+            yield Row(work, "TensorBoard's Rust loader", *medians(ours, rust, rounds=9), "us", 2)
             if write is sweeps.by_us:
                 load = EventAccumulator(folder, {"scalars": 0}).Reload
                 times = ours(), cpu_microseconds(load, points)
                 yield Row(work, "EventAccumulator", *times, "us", 60)
 
 
-def one_key_rows(points=2 * 10**6):
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as old:
+def one_key_row(points=2 * 10**6):
+    with tempfile.TemporaryDirectory() as folder:
         series_to_file(points)(folder)
-        root = Path(__file__).parents[1]
-        archive = subprocess.check_output(["git", "-C", root, "archive", RELEASE_0_2])
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-        for work, reads in (f"read_scalars of one key of {points:,}", "1"), ("Its third read", "3"):
-            both = (partial(printed, LAST_READ, folder, reads, cwd=tree) for tree in (root, old))
-            yield Row(work, "release 0.2", *medians(*both), "us", None, 1)
+        ours, rust = (partial(f, folder, points) for f in (by_read_scalars, by_the_rust_loader))
+        work = f"read_scalars of one key of {points:,}"
+        return Row(work, "TensorBoard's Rust loader", *medians(ours, rust), "us", 1.5)
 
 
 def milliseconds_to_refresh(folder, points):
@@ -152,6 +136,6 @@ def help_row():
 
 def reading_rows():
     yield from interleaved_rows()
-    yield from one_key_rows()
+    yield one_key_row()
     yield from long_run_rows()
     yield help_row()

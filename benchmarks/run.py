@@ -14,6 +14,7 @@ GROUPS = {
     "logging": ("calls", "call_rows"),
     "writing": ("in_process", "writing_rows"),
     "reading": ("reading", "reading_rows"),
+    "answers": ("answers", "answer_rows"),
     "scaling": ("in_process", "scaling_rows"),
     "storage": ("in_process", "storage_rows"),
     "memory": ("real_trials", "memory_rows"),

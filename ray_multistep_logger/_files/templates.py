@@ -67,8 +67,8 @@ class Templates:
         steps, widths = _steps(head[1] >> np.uint64(8) | head[2] << np.uint64(56))
         at, sizes = starts + 9 + widths, block.sizes - 9 - widths
         known = (head[0].astype(np.uint8) == 0x09) & (sizes > _TAG_AT) & (sizes <= _LONGEST)
-        words = _rows(data, at, int(sizes.max(where=known, initial=0)) // 8 + 1)
-        known &= words[0].astype(np.uint8) == 0x2A
+        known &= np.frombuffer(data, np.uint8)[at] == 0x2A
+        words = _rows(data, at, int((sizes * known).max()) // 8 + 1)
 
         hashes = _hashes(words[:, :1] if known[0] and _have_one_tag(words) else words)
         table = self._table
@@ -79,9 +79,8 @@ class Templates:
             places = table["hash"].searchsorted(hashes)
 
         known &= table["size"][places] == sizes
-        for index, word in enumerate(words):
-            fixed, expected = table["fixed"][:, index], table["words"][:, index]
-            known &= word & fixed[places] == expected[places]
+        fixed, expected = (table[f][:, : len(words)].T.take(places, 1) for f in ("fixed", "words"))
+        known &= (words & fixed == expected).all(axis=0)
         at = np.where(known, at + table["value_at"][places], 0)
         with np.errstate(invalid="ignore"):  # a signalling NaN
             values = anywhere(data, "<f4")[at].astype(np.float64)

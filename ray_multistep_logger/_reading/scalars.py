@@ -190,6 +190,9 @@ def _with_lineage(stored: StoredRuns) -> list[_Run]:
 
 
 def _parts(run: int, key: str, pieces: list[Piece]) -> list[_Part]:
+    if len(pieces) == 1 and not pieces[0].logged_by:  # with no lineage, as for most curves
+        log = pieces[0].folder.logs[key]
+        return [_Part(run, key, "", data) for data in log.parts(0, len(log))]
     return [
         _Part(run, key, piece.logged_by, data)
         for piece in pieces
