@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import our_warnings, run_script
-from ray_multistep_logger import SummaryWriter, log_series, log_to, read_scalars
+from ray_multistep_logger import log_dict, log_to, mark_checkpoint, read_scalars
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.stem: page.read_text() for page in (ROOT / "docs").glob("*.md")}
@@ -24,7 +24,7 @@ POINTS = {
     "train 1": {"train/loss": 300},
     "train 2": {"train/loss": 1},
     "actors 1": {"reward": 20, "loss": 20},
-    "steps 1": {"train/loss": 2},
+    "steps 1": {"loss": 10, "reward": 10, "reward/p95": 10},
     "sub-runs 1": {"loss": 100},
     "integrations 1": {"loss": 1},
     "writers 1": {"loss": 1},
@@ -33,7 +33,7 @@ POINTS = {
 }
 CHECKS = {
     "api 2": "assert points[0].sub_run == ''",
-    "reading 1": "assert (best['run'], list(points['value'])) == ('good', [2, 1])",
+    "reading 1": "assert (best['run'], to_ship) == ('good', 'good 1')",
     "reading 2": "assert list(loss['value']) == [1, 2]",
     "figures 1": "assert open('loss.pdf', 'rb').read(4) == b'%PDF'",
     "alerts 1": "assert len(callback._settings().alerts) == 4",
@@ -59,11 +59,11 @@ def test_code_that_logs(example, tmp_path, name):
 @pytest.mark.parametrize("name", CHECKS)
 def test_other_code(tmp_path, name):
     shutil.copytree(ROOT / "tests/data/0.2.0/pbt", tmp_path / "results/pbt")
-    for run, last in ("bad", 9), ("good", 1):
-        with log_to(tmp_path / "results/sweep" / run):
-            SummaryWriter().add_hparams({"lr": last}, {}, run_name=".")
-            for key in ("train/loss", "val/loss"):
-                log_series(key, [2, last])
+    for run, losses in ("bad", [4, 3, 2]), ("good", [4, 1, 3]):
+        with log_to(tmp_path / "results/sweep" / run, config={"lr": losses[1]}):
+            for step, loss in enumerate(losses):
+                log_dict({"train/loss": loss, "val/loss": loss})
+                mark_checkpoint(f"{run} {step}")
     assert our_warnings(run_script(tmp_path, f"{BLOCKS[name]}\n{CHECKS[name]}")) == []
 
 
