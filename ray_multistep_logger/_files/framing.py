@@ -39,6 +39,8 @@ class Framer:
 
     def __init__(self) -> None:
         self.taken = 0  # bytes
+        self.tail = b""  # the last few of those
+        self.changed = 0  # the file's time, when it was last looked at
         self.skipped: int | None = None  # the offset of the first record that was left out
         self.stop: tuple[int, bytes] | None = None  # a header that is none, with its offset
         self._waiting: list[bytes] = []  # the last bytes taken, which are no whole record yet
@@ -46,7 +48,7 @@ class Framer:
         self._needed = HEADER_SIZE  # so memory grows with real bytes, whatever a length claims
 
     def feed(self, piece: bytes) -> Block | None:
-        self.taken += len(piece)
+        self.taken, self.tail = self.taken + len(piece), (self.tail + piece[-16:])[-16:]
         self._waiting.append(piece)
         if self.stop or (size := self.taken - self._offset) < self._needed:
             return None

@@ -68,23 +68,33 @@ class FolderReader:
         self.gone_back: set[str] = set()  # the keys whose steps have not always grown
         self.redrawn = False  # then some points may be copies of earlier ones
         self.files: dict[str, Framer] = {}
+        self.problems: list[str] = []  # with those files
+        self.is_replaced = False  # a file is no longer what was read, so a new reader is needed
         self._reading = reading
         self._events = 0
 
     def unread(self, files: dict[str, File]) -> int:
-        """Count bytes. A file that has shrunk is being copied over, and will be longer again."""
+        """Count bytes."""
         framers = ((file, self.files.get(name) or Framer()) for name, file in files.items())
         return sum(max(0, f.size - framer.taken) for f, framer in framers if not framer.stop)
 
     def follow(self, files: dict[str, File]) -> bool:
-        """Read what is new. Give False if a file has gone, as drafts do: then list them again."""
+        """Read what is new. Give False if a file has gone, as drafts do, or has been replaced."""
         for name, file in files.items():
             framer = self.files.setdefault(name, Framer())
-            if file.size > framer.taken and not framer.stop:
+            has_changed, framer.changed = framer.changed != file.changed, file.changed
+            is_damaged = framer.stop or framer.skipped is not None
+            if file.size < framer.taken:  # while it changes, it is being copied over
+                self.is_replaced = not has_changed
+            elif has_changed and is_damaged and (framer.stop or file.size == framer.taken):
+                self.is_replaced = True  # it may have been repaired
+            elif not framer.stop and (has_changed or file.size > framer.taken):
                 try:
                     self._read(file, framer)
                 except FileNotFoundError:
                     return False
+            if self.is_replaced:
+                return False
         return True
 
     def feed(self, framer: Framer, piece: bytes) -> None:
@@ -103,17 +113,27 @@ class FolderReader:
         was_whole = framer.skipped is None
         size = limits.READ_BLOCK if file.location.remote is None else limits.REMOTE_READ_BLOCK
         with file.location.open() as source:
-            source.seek(framer.taken)
-            while not framer.stop and (piece := source.read(min(size, file.size - framer.taken))):
-                self.feed(framer, piece)
+            source.seek(framer.taken - len(tail := framer.tail))
+            while not framer.stop and (
+                piece := source.read(min(size, file.size - framer.taken) + len(tail))
+            ):
+                if not piece.startswith(tail):
+                    self.is_replaced = True
+                    return
+                self.feed(framer, piece := piece[len(tail) :])
                 self._reading.advance(len(piece))
+                tail = b""
         if was_whole and framer.skipped is not None:
-            self._reading.warn(
+            self._warn(
                 f"{file.location.path} is corrupt at byte {framer.skipped}. Each damaged record is "
                 "left out, and the others are read."
             )
         if framer.stop:
-            self._reading.warn(f"{file.location.path} {_explain(*framer.stop)}")
+            self._warn(f"{file.location.path} {_explain(*framer.stop)}")
+
+    def _warn(self, problem: str) -> None:
+        self.problems.append(problem)
+        self._reading.warn(problem)
 
     def _with_the_rest(self, block: Block, fast: Scalars, framer: Framer) -> tuple[Any, Any]:
         """Give the codes and rows of all scalars, the plain decoder's included, in order."""

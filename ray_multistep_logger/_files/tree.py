@@ -19,6 +19,7 @@ CONFIG_FILE = "params.json"
 class File(NamedTuple):
     location: Location
     size: int
+    changed: int = 0  # in nanoseconds
 
 
 class Tree(NamedTuple):
@@ -34,14 +35,14 @@ def list_tree(root: Location) -> Tree:
         return Tree({"": {root.name(): File(root, root.size())}}, set())
     folders: dict[str, dict[str, File]] = {}
     trials = set()
-    for path, size in _walk_here(root.path) if root.remote is None else _walk_remote(root):
+    for path, size, changed in _walk_here(root.path) if root.remote is None else _walk_remote(root):
         folder, name = posixpath.split(path)
         if name == CONFIG_FILE:
             trials.add(folder)
         elif (
             size >= (files := folders.setdefault(folder, {})).get(name := _final(name), _NONE).size
         ):
-            files[name] = File(root.child(path), size)
+            files[name] = File(root.child(path), size, changed)
     return Tree({name: dict(sorted(f.items())) for name, f in sorted(folders.items())}, trials)
 
 
@@ -57,7 +58,7 @@ def _counts(name: str) -> bool:
     return name == CONFIG_FILE or ("tfevents" in _final(name) and not name.startswith("._"))
 
 
-def _walk_here(root: str) -> Iterator[tuple[str, int]]:
+def _walk_here(root: str) -> Iterator[tuple[str, int, int]]:
     """Links are followed, last of all, and each real folder is seen once.
 
     Ray deletes old checkpoints at any time, so whatever has gone is passed over.
@@ -79,13 +80,13 @@ def _walk_here(root: str) -> Iterator[tuple[str, int]]:
                     if entry.is_dir():
                         (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
                     elif _counts(entry.name) and entry.is_file():
-                        yield path, entry.stat().st_size
+                        yield path, entry.stat().st_size, entry.stat().st_mtime_ns
 
 
-def _walk_remote(root: Location) -> Iterator[tuple[str, int]]:
+def _walk_remote(root: Location) -> Iterator[tuple[str, int, int]]:
     from pyarrow.fs import FileSelector
 
     selector = FileSelector(root.path, allow_not_found=True, recursive=True)
     for info in root.remote.get_file_info(selector):
         if info.is_file and _counts(info.base_name):
-            yield posixpath.relpath("/" + info.path, "/" + root.path), info.size
+            yield posixpath.relpath("/" + info.path, "/" + root.path), info.size, info.mtime_ns or 0

@@ -110,8 +110,9 @@ class StoredRuns:
                     StoredRun(source, path, FolderReader(self.reading)),
                     tree.files.get(path, {}),
                 )
-                if (known := self.runs.get(run.name)) and known.folder.files.keys() <= files.keys():
-                    run = known
+                known = self.runs.get(run.name)
+                if known and known.folder.files.keys() <= files.keys():
+                    run = run if known.folder.is_replaced else known
                 if runs.setdefault(run.name, run) is run:
                     run.is_trial = path in tree.trials
                     run.parent = next((own[f] for f in _above(path) if f in own), None)

@@ -1,6 +1,7 @@
 """The reader: its two decoders, damage, and folders that grow."""
 
 import logging.handlers
+import os
 import struct
 import tracemalloc
 from pathlib import Path
@@ -172,6 +173,23 @@ def test_files_that_are_copied_over_drafts_and_files_that_are_deleted(tmp_path):
     assert steps() == [1, 2, 3, 4, 5, 6]
     first.unlink()
     assert steps() == [4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [ours("a", [7, 8, 9]), ours("a", [7]), ours("a", range(9)), "damaged", "text"],
+    ids=len,
+)
+def test_a_file_that_is_replaced_or_repaired_is_read_again(tmp_path, before):
+    root, file, after = Location(str(tmp_path)), tmp_path / "x.tfevents.1", ours("a", [1, 2, 3])
+    stored = StoredRuns([Source("", root, root)], Reading(lambda _: True))
+    damaged = {"damaged": after[:20] + b"?" + after[21:], "text": b"?" * len(after)}
+    file.write_bytes(damaged.get(before, before))
+    os.utime(file, (1, 1))
+    assert len(stored.refresh().runs["."].folder.problems) == (before in damaged)
+    file.write_bytes(after)
+    folder = stored.refresh().refresh().runs["."].folder
+    assert (list(folder.logs["a"].read(0, 9)["step"]), folder.problems) == ([1, 2, 3], [])
 
 
 @pytest.mark.parametrize(
