@@ -1,6 +1,7 @@
 """Follows the event files of one folder, whoever wrote them and however damaged they are."""
 
 import json
+import math
 import string
 from codecs import BOM_UTF8
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import limits
-from .._base.hparams import ROW_TAGS
+from .._base.hparams import ROW_TAGS, START
 from .._base.trouble import warn
 from . import parsing
 from .framing import Block, Framer
@@ -64,14 +65,17 @@ class FolderReader:
         self.items: dict[str, list[StoredItem]] = {}  # the wanted ones that no later one supersedes
         self.notes: list[tuple[int, dict[str, Any]]] = []  # ours, each with its place
         self.row: dict[str, bytes] = {}  # the first start and end of an HParams row, by tag
+        self.row_until = math.inf  # the place at which a later block began, which may replace it
         self.began = np.inf  # the time of the earliest scalar
         self.gone_back: set[str] = set()  # the keys whose steps have not always grown
+        self.undone: set[tuple[int, int]] = set()  # steps went back between two marks or starts
         self.redrawn = False  # then some points may be copies of earlier ones
         self.files: dict[str, Framer] = {}
         self.problems: list[str] = []  # with those files
         self.is_replaced = False  # a file is no longer what was read, so a new reader is needed
         self._reading = reading
         self._events = 0
+        self._moments = [(-1, 0)]  # the place and `at` of each mark or start
 
     def unread(self, files: dict[str, File]) -> int:
         """Count bytes."""
@@ -102,6 +106,10 @@ class FolderReader:
             scalars = self._reading.templates.decode(block)
             self._add(*self._with_the_rest(block, scalars, framer))
             self._events += len(block.starts)
+
+    def place_of(self, moment: float) -> float:
+        """Give the place of the first event that was written after a mark or a start."""
+        return max(0, next((place for place, at in self._moments if at >= moment), math.inf))
 
     def forget(self, keys: list[str]) -> None:
         """Drop the points of some keys, once the last file has been read."""
@@ -163,7 +171,11 @@ class FolderReader:
         self.redrawn |= event.file_version == b"brain.Event:1"
         if (text := event.session_log.msg.decode(errors="replace")).startswith(NOTE_PREFIX):
             with suppress(ValueError, TypeError):
-                self.notes.append((place, dict(json.loads(text[len(NOTE_PREFIX) :]))))
+                self.notes.append((place, note := dict(json.loads(text[len(NOTE_PREFIX) :]))))
+                if note.get("at"):
+                    self._moments.append((place, int(note["at"])))
+                elif "at" in note and self.row:  # a driver's first note in a folder
+                    self.row_until = min(self.row_until, place)
         scalars = []
         for value in event.summary.value:
             if (number := parsing.number_in(value)) is None:
@@ -176,6 +188,8 @@ class FolderReader:
     def _take_item(self, value: Any, step: int, time: float) -> None:
         key, reading = value.tag.decode(errors="replace"), self._reading
         self.item_lasts[key] = Last(step, np.nan, time)
+        if key == START and self.row_until < math.inf:
+            self.row, self.row_until = {}, math.inf
         if key in ROW_TAGS:
             self.row.setdefault(key, value.metadata.plugin_data.content)
         elif reading.items and reading.spill and (item := parsing.item_in(value)):
@@ -198,6 +212,7 @@ class FolderReader:
             self.gone_back.update(
                 self._reading.templates.keys[c] for c in set(codes[backs].tolist())
             )
+            self._note_undone(rows["place"][backs], rows["place"][backs + 1])
         data, start, reading = rows.view(np.uint8).data, 0, self._reading
         columns = codes[ends].tolist(), rows[ends].tolist(), ((ends + 1) * ROW.itemsize).tolist()
         firsts = rows["step"][np.append(0, ends[:-1] + 1)].tolist()
@@ -208,10 +223,17 @@ class FolderReader:
                     logs[key] = Log(reading.spill)
             elif first <= before.step:
                 self.gone_back.add(key)
+                self._note_undone([before.place], [rows["place"][start // ROW.itemsize]])
             lasts[key] = Last._make(last)
             if key in logs:
                 logs[key].add(data[start:end])
             start = end
+
+    def _note_undone(self, befores: Any, afters: Any) -> None:
+        places, moments = zip(*self._moments, strict=True)
+        firsts, lasts = (np.searchsorted(places, some) - 1 for some in (befores, afters))
+        for first, last in zip(firsts[firsts < lasts], lasts[firsts < lasts], strict=True):
+            self.undone.add((moments[first], moments[last]))
 
 
 def _explain(offset: int, head: bytes) -> str:

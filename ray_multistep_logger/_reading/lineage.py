@@ -76,9 +76,9 @@ class Family:
             start: dict[str, Any] = next((n for n in reversed(starts) if n["at"] < until), {})
             for sub_run, member in trial.members.items():
                 who = (starts[0].get("trial") if starts else "") or trial.source.name or member.name
-                places = _place(member.folder, start.get("at", 0)), _place(member.folder, until)
-                owned = nearest(steps, sub_run), _place(member.folder, until + 1)
-                piece = Piece(member.folder, who, *places, until == math.inf, owned)
+                first, stop = map(member.folder.place_of, (start.get("at", 0), until))
+                owned = nearest(steps, sub_run), member.folder.place_of(until + 1)
+                piece = Piece(member.folder, who, first, stop, until == math.inf, owned)
                 pieces.setdefault(sub_run, []).insert(0, piece)
             if not start.get("from"):
                 break
@@ -99,9 +99,3 @@ class Family:
                     f"there is no event file in {folder.path}."
                 )
         return self._trials[folder.path]
-
-
-def _place(folder: FolderReader, moment: float) -> float:
-    """Give the place of the first event that was written after a mark or a start."""
-    places = (place for place, note in folder.notes if note.get("at", 0) >= moment)
-    return next(places, math.inf) if moment else 0

@@ -86,7 +86,8 @@ def to_rows(stored: StoredRuns) -> list[Row]:
 def metrics_of(run: StoredRun) -> dict[str, Metric]:
     metrics: dict[str, Metric] = {}
     for sub_run, member in run.members.items():
-        for key in member.folder.lasts:
+        first = member.first_place()
+        for key in (key for key, last in member.folder.lasts.items() if last.place >= first):
             name = join(prefix := _prefix(sub_run, key), key) if sub_run else key
             if sub_run and is_line_of(key, prefix):
                 name = join(key, prefix[len(key) + 1 :])

@@ -41,6 +41,7 @@ class StoredRun:
         self.owner = self
         self.members: dict[str, StoredRun] = {}  # of an owner, by sub-run. It is itself the first
         self.noted = [self]  # of an owner: itself, and the first rank of each Train run
+        self.began_anew = 0  # of an owner: see `find_new_block`
         self.is_trial = False  # as Ray's own files show
         self._trouble = Trouble()
         self._error: str | None = None
@@ -61,6 +62,21 @@ class StoredRun:
     def notes(self, field: str) -> list[dict[str, Any]]:
         """Give the run's notes that have a field. A Train run's are in its first rank's folder."""
         return [note for run in self._noted() for _, note in run.folder.notes if field in note]
+
+    def find_new_block(self) -> int:
+        """Give the nanosecond at which a block last began to write over an owner's curves, or 0.
+
+        What came before that is another run's. A block that only adds points is the same run.
+        """
+        starts, found = self.notes("from"), [0]
+        for before, after in {pair for run in self.members.values() for pair in run.folder.undone}:
+            last = [note for note in starts if before < note["at"] <= after][-1:]
+            found += [note["at"] for note in last if note["from"] is None and "trial" not in note]
+        return max(found)
+
+    def first_place(self) -> float:
+        """Give the place in this folder from which on the events are of the present run."""
+        return self.folder.place_of(self.owner.began_anew)
 
     def status_note(self) -> dict[str, Any]:
         """Give the latest. A trial's own goes before that of a Train run inside it."""
@@ -117,7 +133,8 @@ class StoredRun:
         """A Train run that is a sub-run of a trial has named its ranks from its own folder."""
         found = []
         for run in self._noted():
-            for alert in (note["alert"] for _, note in run.folder.notes if "alert" in note):
+            first = run.first_place()
+            for alert in (n["alert"] for at, n in run.folder.notes if "alert" in n and at >= first):
                 if alert["sub_run"] is not None:
                     alert = alert | {
                         "sub_run": join(posixpath.dirname(run.sub_run), alert["sub_run"])
@@ -166,7 +183,10 @@ class StoredRun:
         holders = [self] * (self is not self.owner.members.get("rank_0"))
         holders += [run for n, run in self.members.items() if n == "rank_0" or TIME.fullmatch(n)]
         for holder in holders:
-            if hparams.START in holder.folder.row:
+            if (
+                hparams.START in holder.folder.row
+                and holder.folder.row_until > holder.first_place()
+            ):
                 return parsing.row_values(holder.folder.row[hparams.START]), self
         return self.parent.raw_config() if self.parent else ({}, self)
 

@@ -133,6 +133,8 @@ class StoredRuns:
             run.owner.members[run.sub_run], run.noted = run, []
             if posixpath.basename(run.sub_run) in ("", "rank_0"):
                 run.owner.noted.append(run)
+        for run in self.owners():
+            run.began_anew = run.find_new_block()
 
     def _rays_status(self, run: StoredRun) -> str | None:
         if not run.is_trial:

@@ -19,10 +19,13 @@ from ray_multistep_logger import (
     log,
     log_series,
     log_to,
+    mark_checkpoint,
     plot_scalars,
     sub_run,
     summarize,
 )
+from ray_multistep_logger._reading.overview import to_rows
+from ray_multistep_logger._reading.runs import read_runs
 from ray_multistep_logger.alerts import NotFinite, RunFailed
 
 DATA = Path(__file__).parents[1] / "data"
@@ -194,3 +197,24 @@ def test_a_rule_that_fails_a_block_and_a_driver_that_is_killed(tmp_path):
     assert failed["reason"].startswith("a: 'a' is nan at step 1")
     assert (killed["status"], killed["reason"]) == ("running", None)
     assert killed["experiment"] == tmp_path.name
+
+
+@pytest.mark.parametrize("config", [{"lr": 2}, None])
+@pytest.mark.parametrize("folder", [contextlib.nullcontext, lambda: sub_run("fold_0")])
+def test_a_new_block_in_a_used_folder_is_a_new_run_if_it_writes_over_it(tmp_path, config, folder):
+    def row():
+        [row] = to_rows(read_runs(tmp_path, None))
+        return row.config, len(row.alerts), sorted(row.metrics)
+
+    with log_to(tmp_path, config={"lr": 1}, alerts=[NotFinite()]), folder():
+        log_series("loss", [1, 2])
+        log_series("norm", [1, math.nan])
+    with log_to(tmp_path):
+        log("test", 1, 0)
+        log("test", 2, 0)
+    assert row() == ({"lr": 1}, 1, ["loss", "norm", "test"])
+    with log_to(tmp_path, config=config), folder():
+        mark_checkpoint("start")
+        log("loss", 3)
+    assert row() == (config or {}, 0, ["loss"])
+    assert summarize(tmp_path)["alert"].isna().all()
