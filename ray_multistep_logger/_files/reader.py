@@ -4,8 +4,8 @@ import json
 import math
 import string
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from .templates import Scalars, Templates
 from .tree import File
 
 _TEXT = string.printable.encode()
+ALL_KINDS = ("text", "table", "image", "histogram")
 
 
 class Last(NamedTuple):
@@ -44,14 +45,17 @@ class Reading:
     """What the folders of one read share. Only `wanted` keys' points are kept."""
 
     def __init__(
-        self, wanted: Callable[[str], bool], spill: Spill | None = None, *, items: bool = False
+        self, wanted: Callable[[str], bool], spill: Spill | None = None, items: Collection[str] = ()
     ) -> None:
         # Once glibc has freed so large a block, it keeps the memory of our temporary arrays
         # between blocks. Without this, a process's first read takes twice as long.
         np.empty(8 * limits.READ_BLOCK, np.uint8)
         self.wanted = wanted
         self.spill = spill
-        self.items = items
+        self.items = items  # the kinds that are kept besides scalars
+        self.lock: AbstractContextManager[Any] = (
+            nullcontext()
+        )  # held for changes, never for a store
         self.templates = Templates()
         self.warn: Callable[[str], None] = warn
         self.advance: Callable[[int], None] = lambda size: None  # is told of each piece read
@@ -128,7 +132,8 @@ class FolderReader:
                 if not piece.startswith(tail):
                     self.is_replaced = True
                     return
-                self.feed(framer, piece := piece[len(tail) :])
+                with self._reading.lock:
+                    self.feed(framer, piece := piece[len(tail) :])
                 self._reading.advance(len(piece))
                 tail = b""
         if was_whole and framer.skipped is not None:
@@ -196,7 +201,7 @@ class FolderReader:
             (kind, data), kept = item, self.items.setdefault(key, [])
             while kept and kept[-1].step >= step:
                 kept.pop()
-            if reading.wanted(key):
+            if kind in reading.items and reading.wanted(key):
                 kept.append(StoredItem(kind, step, time, reading.spill.put(data), len(data)))
 
     def _add(self, codes: Any, rows: Any) -> None:

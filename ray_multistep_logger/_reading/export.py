@@ -14,7 +14,7 @@ from .._base import limits
 from .._base.messages import POINT, POINTS, SCALAR, Item
 from .._base.trouble import Trouble
 from .._files.logs import Spill
-from .._files.reader import StoredItem
+from .._files.reader import ALL_KINDS, StoredItem
 from .._runs.trackers.backlog import Call
 from .._runs.trackers.sent import ANY_ITEM, NOTHING, Position, Sent, is_new, merged, position
 from .._runs.trackers.tracker import Tracker, check_trackers
@@ -47,7 +47,7 @@ def export(
     if not (checked := check_trackers(trackers)):
         raise ValueError("export needs a tracker, such as MLflowTracker()")
     patterns = to_patterns(keys)
-    export_runs(read_runs(path, patterns, Spill(), items=True), checked, patterns)
+    export_runs(read_runs(path, patterns, Spill(), ALL_KINDS), checked, patterns)
 
 
 def export_runs(

@@ -37,20 +37,21 @@ class StoredRuns:
         self.reading = reading
         self.runs: dict[str, StoredRun] = {}  # by name. A Train run's own folder has no files
         self.expect: Callable[[int], None] = lambda size: None  # is told the bytes to be read
-        self._sources = sources
+        self.sources = sources
         self._rays_statuses: dict[str, dict[str, str]] = {}  # by experiment and trial folder
 
     def refresh(self) -> "StoredRuns":
         self._rays_statuses = {}
-        remote = any(source.root.remote is not None for source in self._sources)
+        remote = any(source.root.remote is not None for source in self.sources)
         with ThreadPoolExecutor(limits.READ_THREADS) as pool:
             each: Callable[..., Iterator[Any]] = pool.map if remote else map
             for _ in range(limits.LISTINGS):
-                work = self._arrange(list(each(list_tree, [s.root for s in self._sources])))
+                work = self._arrange(list(each(list_tree, [s.root for s in self.sources])))
                 self.expect(sum(folder.unread(files) for folder, files in work))
                 if all(list(each(lambda pair: pair[0].follow(pair[1]), work))):
                     break
-        self._find_owners()
+        with self.reading.lock:
+            self._find_owners()
         return self
 
     def with_files(self) -> list[StoredRun]:
@@ -98,7 +99,7 @@ class StoredRuns:
         """Keep the readers of folders that still have every file that was read."""
         runs: dict[str, StoredRun] = {}
         work = {}
-        for source, tree in zip(self._sources, trees, strict=True):
+        for source, tree in zip(self.sources, trees, strict=True):
             heads = {
                 posixpath.dirname(p) for p in tree.files if RANK.fullmatch(posixpath.basename(p))
             }
@@ -146,10 +147,10 @@ class StoredRuns:
 
 
 def read_runs(
-    path: Any, patterns: list[str] | None, spill: Spill | None = None, *, items: bool = False
+    path: Any, patterns: list[str] | None, spill: Spill | None = None, items: Collection[str] = ()
 ) -> StoredRuns:
     """Read once, and warn of what is missing."""
-    reading = Reading(wanted_by(patterns), spill, items=items)
+    reading = Reading(wanted_by(patterns), spill, items)
     stored = StoredRuns(find_sources(path), reading).refresh()
     if lack := describe_lack(stored, path, stored.all_keys(), patterns):
         warn(lack)

@@ -29,14 +29,13 @@ def read_table(path: Any, key: str) -> pd.DataFrame:
         key: Exactly as it was logged.
     """
     tags = (key := to_key(key)), f"{key}/text_summary"  # as writers call a text
-    reading = Reading(tags.__contains__, Spill(), items=True)
+    reading = Reading(tags.__contains__, Spill(), READABLE)
     stored = StoredRuns(find_sources(path), reading).refresh()
     records: list[dict[str, Any]] = [
         {"run": run.name, "step": item.step}
         | {f"table/{name}" if name in ("run", "step") else name: cell for name, cell in row.items()}
         for run in stored.with_files()
         for item in run.folder.items.get(tags[0], []) or run.folder.items.get(tags[1], [])
-        if item.kind in READABLE
         for row in load_table(reading, item).records()
     ]
     if not records:

@@ -14,9 +14,9 @@ from ..._reading.overview import Metric, differing
 from ..._reading.ranking import Placed
 from ..._reading.run import StoredRun
 from ..charts.legends import shorten
-from ..numbers import to_texts
+from ..wording import count, in_a_word, to_age, to_texts
 from .answer import Answer
-from .text import count, printable, to_age
+from .text import printable
 
 _CELL, _SHORT, _GAP = 22, 14, 2  # characters
 _STYLES = {"running": "green", "failed": "red", "paused": "yellow", "interrupted": "yellow"}
@@ -127,9 +127,7 @@ def _trouble(one: Placed) -> str:
         return f"{shorten(printable(names[0]), _SHORT - 4)} {one.row.value(names[0]):.0f}"
     if one.row.alerts:
         return count(len(one.row.alerts), "alert")
-    return shorten(
-        printable((one.row.reason or "").partition(":")[0].removesuffix("Scheduler")), _SHORT
-    )
+    return shorten(printable(in_a_word(one.row.reason)), _SHORT)
 
 
 def _to_table(columns: Sequence[Column]) -> Table:

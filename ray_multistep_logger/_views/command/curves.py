@@ -13,7 +13,7 @@ from ..._reading.run import StoredRun
 from ..charts.legends import shorten
 from ..charts.stored import stored_trace
 from ..charts.traces import View, bulk
-from ..numbers import to_texts
+from ..wording import to_texts
 from .text import printable
 
 HEIGHT = 12  # lines, with the title, the frame and the x axis

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..._files.logs import Spill
-from ..._files.reader import Reading
+from ..._files.reader import ALL_KINDS, Reading
 from ..._reading.keys import choose_keys
 from ..._reading.runs import StoredRuns
+from ..wording import count
 from .choosing import read_chosen
 from .progress import tracking
-from .text import count, printable
+from .text import printable
 
 
 def to_table(paths: Sequence[str], patterns: list[str] | None, to: str) -> None:
@@ -31,7 +32,7 @@ def to_tracker(paths: Sequence[str], patterns: list[str] | None, tracker: Any, n
     from ..._reading.export import export_runs
 
     stored, chosen = read_chosen(
-        paths, patterns, lambda wanted: Reading(wanted, Spill(), items=True), StoredRuns.all_keys
+        paths, patterns, lambda wanted: Reading(wanted, Spill(), ALL_KINDS), StoredRuns.all_keys
     )
     try:
         with tracking("Sending") as track:

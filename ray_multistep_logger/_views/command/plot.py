@@ -12,9 +12,10 @@ from ..charts.frames import to_charts
 from ..charts.groups import EXPERIMENT
 from ..charts.page import require_plotly, to_page
 from ..charts.traces import View
+from ..wording import count
 from .choosing import read_chosen
 from .files import kind_of, replacing
-from .text import count, printable
+from .text import printable
 
 
 class Options(NamedTuple):

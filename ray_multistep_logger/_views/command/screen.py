@@ -11,11 +11,11 @@ from ..._reading.names import natural_order
 from ..._reading.overview import shown_name, trial_ids
 from ..._reading.run import StoredRun
 from ..charts.legends import short_names, shorten
-from ..numbers import to_texts
+from ..wording import count, to_texts
 from .answer import Answer
 from .columns import Line, to_tables
 from .curves import HEIGHT, draw_curves
-from .text import count, printable
+from .text import printable
 
 _NAME = 22  # characters
 _FEWEST_ROWS, _MESSAGES = 5, 3

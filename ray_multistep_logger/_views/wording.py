@@ -1,4 +1,4 @@
-"""Numbers in a table's column."""
+"""Numbers and reasons, as a table shows them."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,22 @@ def to_texts(values: Sequence[Any]) -> list[str]:
     enough = (n for n in range(4, 8) if len({_to_text(v, n) for v in floats}) == len(floats))
     digits = next(enough, 8)
     return [_to_text(value, digits) for value in values]
+
+
+def to_age(seconds: float) -> str:
+    for unit, length in ("d", 86_400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(0, seconds):.0f}s"
+
+
+def in_a_word(reason: str | None) -> str:
+    """Give the exception's type, or the scheduler's name."""
+    return (reason or "").partition(":")[0].removesuffix("Scheduler")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def _to_text(value: Any, digits: int) -> str:
