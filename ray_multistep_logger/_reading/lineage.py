@@ -44,23 +44,28 @@ class Piece(NamedTuple):
         return Span(log, start, stop)
 
 
-def restarts_of(run: StoredRun, pieces: list[Piece]) -> list[float] | None:
-    """Give wall times. In a lineage, each piece but the first begins with a restart."""
-    if len(pieces) == 1:
-        return run.restarts()
-    times = []
-    for piece in pieces[1:]:
+def turns_of(pieces: list[Piece]) -> list[tuple[float, str]]:
+    """Give the trials of a lineage, each with the wall time from which on it has logged."""
+    turns: list[tuple[float, str]] = []
+    for piece in pieces if len({piece.logged_by for piece in pieces}) > 1 else ():
         keys = itertools.filterfalse(is_system, piece.folder.logs)
         spans = [span for span in map(piece.span, keys) if span and span.size()]
         firsts = [float(span.log.read(span.start, span.start + 1)["time"][0]) for span in spans]
-        times += sorted(firsts)[:1]
-    return times
+        if firsts and not (turns and turns[-1][1] == piece.logged_by):
+            turns.append((min(firsts), piece.logged_by))
+    return turns
+
+
+def restarts_of(run: StoredRun, pieces: list[Piece]) -> list[float] | None:
+    """Give wall times. A lineage has one wherever another trial took the weights over."""
+    return [time for time, _ in turns_of(pieces)[1:]] or run.restarts()
 
 
 class Family:
     """The trials of an experiment. With `reach_out`, donors that were not asked for are read."""
 
     def __init__(self, stored: StoredRuns, *, reach_out: bool) -> None:
+        self.warn = stored.reading.warn
         self._reading = stored.reading
         self._reach_out = reach_out
         self._trials: dict[str, StoredRun | None] = {r.location.path: r for r in stored.owners()}
@@ -94,7 +99,7 @@ class Family:
             sources = [Source("", folder, folder)] * self._reach_out
             self._trials[folder.path] = StoredRuns(sources, self._reading).refresh().runs.get(".")
             if not self._trials[folder.path]:
-                self._reading.warn(
+                self.warn(
                     "a lineage lacks its start: a trial resumed another trial's checkpoint, and "
                     f"there is no event file in {folder.path}."
                 )

@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 
 import pytest
 import ray.train
+from playwright.sync_api import expect
 from ray import tune
 from ray.tune import schedulers
 
@@ -88,4 +90,6 @@ def test_the_html_file_draws_everything_with_no_network_and_no_markup(tmp_path):
         marks = {trace["meta"]: trace["x"] for trace in data if "meta" in trace}
         assert marks == {"not finite": [7000], "restart": [5000], "alert": [7000]}
         assert page.locator("path.js-fill").count() == 1
+        page.locator(".nsewdrag").first.hover(force=True)
+        expect(page.locator(".hoverlayer")).to_contain_text(re.compile(r" at step [\d,]+"))
         assert page.requests_made == [file.as_uri()]

@@ -272,6 +272,14 @@ def test_an_alert_is_marked_on_its_own_curve_only(tmp_path, warned):
     assert "alert" in warned()[-1]
 
 
+def test_a_dense_noisy_curve_is_on_the_axis_and_only_its_spike_is_not():
+    values = np.random.default_rng(0).normal(0, 1, 50_000)
+    normal, values[20_000] = (values.min(), values.max()), 1e6
+    [axes] = plot_scalars(frame_of({0: values}), ignore_outliers=True).axes
+    assert -6 < axes.get_ylim()[0] < normal[0] < normal[1] < axes.get_ylim()[1] < 6
+    assert marks(axes, "beyond") == [pytest.approx(20_000, abs=40)]
+
+
 def test_the_start_of_a_curve_that_converges_early_is_no_outlier():
     noise = np.random.default_rng(0).normal(0, 1e-3, 40)
     frame = frame_of({0: 1 + noise + 20 * 0.3 ** np.arange(40), 1: np.geomspace(20, 1e18, 40)})

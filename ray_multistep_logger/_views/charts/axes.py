@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from .legends import Drawn
-from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk, spaced
+from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, spaced
 from .x_axis import STEP
+from .y_range import bulk
 
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.", (0, (7, 1, 1, 1, 1, 1)), (0, (10, 2)))
 _MARKERS = "osP^v*<>hp"
@@ -21,7 +22,7 @@ def draw_chart(axes: Any, drawn: list[Drawn], view: View, *, raw: bool) -> list[
     axes.grid(alpha=0.25)
     if axes.get_xscale() == "linear":
         axes.locator_params(axis="x", nbins=6, integer=view.x == STEP)
-    limits = bulk([one.trace for one in drawn], view)
+    limits = bulk([one.trace for one in drawn], view, raw=raw)
     if limits:
         axes.set_ylim(limits)
     lines = []
@@ -87,6 +88,6 @@ def _draw_marks(
         **on_curve,
     )
     if limits:
-        low, high = (trace.low, trace.high) if raw else (trace.y, trace.y)
+        low, high = trace.edges(raw=raw)
         for y, shape, beyond in (0, "v", low < limits[0]), (1, "^", high > limits[1]):
             draw("beyond", spaced(trace.x[beyond], trace.x, 30), y, shape, markersize=4)

@@ -1,11 +1,14 @@
 """How runs are told apart: by colour, by dash, and by a short name."""
 
 import colorsys
+import functools
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from .traces import Trace
 
@@ -22,6 +25,18 @@ def style(index: int) -> tuple[str, int]:
     # Hues a golden angle apart never repeat, whatever the period of a grid search.
     red_green_blue = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.44, 0.53, 0.62)[index % 3], 0.7)
     return "#" + bytes(int(255 * part) for part in red_green_blue).hex(), index // 10 % DASHES
+
+
+@functools.cache
+def on_any_background(colour: str) -> str:
+    """Lighten or darken a colour until its contrast is 3 to 1 with white and with dark grey."""
+    hue, lightness, saturation = colorsys.rgb_to_hls(*(p / 255 for p in bytes.fromhex(colour[1:])))
+    while True:
+        parts = np.array(colorsys.hls_to_rgb(hue, lightness, saturation))
+        luminance = ((parts + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722]
+        if 0.195 < luminance < 0.29:
+            return "#" + bytes(round(255 * part) for part in parts).hex()
+        lightness += 0.004 if luminance < 0.2 else -0.004
 
 
 class Drawn(NamedTuple):

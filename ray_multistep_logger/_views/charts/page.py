@@ -14,9 +14,7 @@ body {{ font: 14px system-ui, sans-serif; margin: 1em 2em }}
 h2 {{ font-size: 1.1em; margin: 1.5em 0 0; overflow-wrap: anywhere; white-space: pre-wrap }}
 div.chart {{ height: 420px }}
 </style>
-<p>A band reaches from a curve's lowest to its highest value. A cross marks a value that is not
-finite, a triangle a restart, and a diamond an alert. Hover over them, drag to zoom, and
-double-click to see all values.</p>
+<p>Hover over a chart, drag to zoom, and double-click to see all values.</p>
 {sections}
 <script>{plotly}</script>
 <script>
@@ -41,7 +39,9 @@ def to_page(panels: dict[str, list[Drawn]], view: View, *, raw: bool) -> str:
     figures = [to_plotly(title, drawn, view, raw=raw) for title, drawn in panels.items()]
     return _PAGE.format(
         sections="\n".join(
-            f'<h2>{html.escape(title)}</h2><div class="chart"></div>' for title in panels
+            f'<h2>{html.escape(title)}</h2><div class="chart"></div>'
+            f"<p>{html.escape('. '.join(figure['meanings']))}</p>"
+            for title, figure in zip(panels, figures, strict=True)
         ),
         plotly=require_plotly(),
         figures=json.dumps(figures, allow_nan=False).replace("<", "\\u003c"),

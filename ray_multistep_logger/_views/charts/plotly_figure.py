@@ -1,23 +1,20 @@
-"""One chart's traces as the JSON that plotly.js draws. It reads tags, so all text is escaped."""
+"""One chart's traces as the JSON that plotly.js draws."""
 
-import base64
-import html
 import importlib.util
-import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .legends import Drawn
-from .traces import ALERT, ENDED, NOT_FINITE, RESTART, Trace, View, bulk
-from .x_axis import TIME
+from .plotly_marks import LOOKS, to_marks
+from .plotly_values import EXACT, ROUNDED, array, as_stored, faded, text
+from .traces import Floats, Trace, View, common_places
+from .x_axis import STEP, TIME
+from .y_range import bulk, in_view
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdashdot", "longdash")
 _MARKERS = ("circle", "square", "cross", "triangle-up", "star", "hexagon", "triangle-left")
-_SYMBOLS = {NOT_FINITE: "x", RESTART: "triangle-down", ALERT: "diamond", ENDED: "circle-open"}
-_HEIGHTS = {NOT_FINITE: 0.98, RESTART: 0.03, ALERT: 0.92}  # on an axis of their own, from 0 to 1
-_TEXTS = {NOT_FINITE: "NaN or infinite, or on a log axis 0 or below", RESTART: "Restart"}
 
 
 def find_plotly() -> Path | None:
@@ -27,84 +24,125 @@ def find_plotly() -> Path | None:
 
 
 def to_plotly(key: str, drawn: list[Drawn], view: View, *, raw: bool = True) -> dict[str, Any]:
+    """Give `data`, `layout`, and the `meanings` of the bands and marks that are drawn."""
+    traces = [one.trace for one in drawn]
+    reach = bulk(traces, view, raw=raw)
+    groups = [trace for trace in traces if trace.is_group]
+    places = common_places(groups, view) if groups else None
     bands: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
     for number, (label, colour, dash, trace, marker) in enumerate(drawn):
-        shared = {"name": _text(label), "legendgroup": str(number), "showlegend": False}
-        edges = [((trace.low, trace.high), 0.07 if trace.is_group else 0.22), (trace.band, 0.22)]
-        edges = edges if raw else edges[1:]
-        if trace.is_dense() or trace.is_group:
-            bands += [
-                shared | _band(trace, pair, colour, alpha, view) for pair, alpha in edges if pair
-            ]
-        elif view.smoothing and raw:
-            faint = {"line": {"color": _faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
-            bands.append(
-                shared | faint | {"x": _array(trace.x), "y": _array(trace.raw), "mode": "lines"}
-            )
-        lines.append(shared | _line(trace, colour, _DASHES[dash], key, view))
-        if marker is not None:
-            sizes = _array(7 * trace.some_places(marker))
-            look = {"symbol": _MARKERS[marker % len(_MARKERS)], "size": sizes, "line": {"width": 0}}
-            lines[-1] |= {"mode": "lines+markers", "marker": look | {"opacity": 1}}
-        lines += [shared | marks for kind in _SYMBOLS for marks in _marks(trace, kind, colour)]
-    y_axis: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "zeroline": False}
-    if limits := bulk([one.trace for one in drawn], view):
-        y_axis["range"] = (np.log10(limits) if view.log_scale else np.array(limits)).tolist()
+        shared = {"name": text(label), "legendgroup": str(number), "showlegend": False}
+        bands += [shared | band for band in _bands(trace, colour, view, raw)]
+        line = shared | _line(trace, colour, dash, marker)
+        if places is None:
+            lines.append(line | _hover(trace, view))
+        else:
+            lines += [line | {"hoverinfo": "skip"}, shared | _group_hover(trace, colour, places)]
+        lines += [shared | marks for marks in to_marks(trace, colour, reach, raw=raw)]
+    x_axis = {"title": {"text": text(view.x_label(key)), "standoff": 6}, "tickformat": EXACT}
+    y_axis: dict[str, Any] = {"exponentformat": "e"}
+    if reach := reach or (in_view(traces, view) if view.is_zoomed() else None):
+        y_axis["range"] = (np.log10(reach) if view.log_scale else np.array(reach)).tolist()
     layout = {
-        "xaxis": {
-            "title": {"text": _text(view.x_label(key)), "standoff": 6},
-            "zeroline": False,
-            "type": "log" if view.log_x else "linear",
-        },
-        "yaxis": y_axis | {"exponentformat": "e", "automargin": True},
+        "xaxis": x_axis | _scale([trace.x for trace in traces], view.log_x),
+        "yaxis": y_axis
+        | _scale([np.array(reach)] if reach else [t.y for t in traces], view.log_scale),
         "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        "hovermode": "x" if len(drawn) <= 3 else "closest",
+        "hovermode": "x unified" if groups else "x" if len(drawn) <= 3 else "closest",
         "margin": {"l": 50, "r": 15, "t": 10, "b": 40},
     }
-    return {"data": bands + lines, "layout": layout}
+    kinds = {line.get("meta") for line in lines}
+    meanings = [LOOKS[kind].meaning for kind in LOOKS if kind in kinds]
+    if raw and groups:
+        meanings.insert(0, "A line is the mean of a group's runs, and the faint band their range")
+    elif raw and any(trace.is_dense() for trace in traces):
+        meanings.insert(0, "A line is the mean of nearby points, and its band their whole range")
+    return {"data": bands + lines, "layout": layout, "meanings": meanings}
 
 
-def _text(text: str) -> str:
-    return html.escape(text, quote=False)
+def _scale(columns: list[Floats], is_log: bool) -> dict[str, Any]:
+    """By default, a log axis labels 0.2 as 2. Whole labels need more room."""
+    plain = {"type": "linear", "zeroline": False, "automargin": True}
+    if not is_log:
+        return plain
+    known = (values := np.concatenate([[], *columns]))[values > 0]
+    ticks = 3 if len(known) and known.max() < 1000 * known.min() else 6
+    return plain | {"type": "log", "tickformat": ",.12~g", "nticks": ticks}
 
 
-def _faded(colour: str, alpha: float) -> str:
-    return "rgba({},{},{},{})".format(*bytes.fromhex(colour[1:]), alpha)
-
-
-def _array(values: Any) -> dict[str, str]:
-    """plotly.js takes doubles as base64, which is quicker than JSON's digits, and has NaN."""
-    array = np.asarray(values, "<f8")
-    data = np.where(np.isfinite(array), array, np.nan).astype("<f8").tobytes()
-    shape = ",".join(map(str, array.shape))
-    return {"dtype": "f8", "bdata": base64.b64encode(data).decode(), "shape": shape}
-
-
-def _line(trace: Trace, colour: str, dash: str, key: str, view: View) -> dict[str, Any]:
-    place = "%{x:.2f} min" if view.x == TIME else "%{xaxis.title.text} %{x:,.12~g}"
-    details = ["%{y:.6~g} at " + place]
-    extra: list[Any] = []
-    if trace.is_dense() or trace.is_group:
-        what = "runs" if trace.is_group else "points"
-        details.append(
-            "%{customdata[0]:,} " + what + ", %{customdata[1]:.6~g} to %{customdata[2]:.6~g}"
-        )
-        extra = [trace.points, trace.low, trace.high]
-    elif view.smoothing:
-        details.append("%{customdata[0]:.6~g} before smoothing")
-        extra = [trace.raw]
-    has_dots = len(trace.x) <= 60 or trace.alone().any()
+def _line(trace: Trace, colour: str, dash: int, marker: int | None) -> dict[str, Any]:
+    has_dots = len(trace.x) <= 60 or trace.alone().any() or marker is not None
+    dots: dict[str, Any] = {"size": 4}
+    if marker is not None:
+        dots = {"symbol": _MARKERS[marker % len(_MARKERS)], "line": {"width": 0}, "opacity": 1}
+        dots["size"] = array(7 * trace.some_places(marker))
     return {
-        "x": _array(trace.x),
-        "y": _array(trace.y),
-        "customdata": _array(np.column_stack(extra)) if extra else [],
+        "x": array(trace.x),
+        "y": array(trace.y),
         "mode": "lines+markers" if has_dots else "lines",
-        "marker": {"size": 4},
-        "line": {"color": colour, "dash": dash, "width": 1.5},
-        "hovertemplate": "<br>".join(["%{fullData.name}", *details]) + "<extra></extra>",
+        "marker": dots,
+        "line": {"color": colour, "dash": _DASHES[dash], "width": 1.5},
         "showlegend": True,
     }
+
+
+def _hover(trace: Trace, view: View) -> dict[str, Any]:
+    """The first column of `customdata` is the step."""
+    place = "%{xaxis.title.text} " + _field("x", ROUNDED if view.x == TIME else EXACT)
+    if view.x != STEP:
+        place += ", step " + _field("customdata[0]", EXACT)
+    columns = [trace.steps, as_stored(trace.high)]
+    if trace.is_dense():
+        ends = (_field(f"customdata[{index}]", EXACT) for index in (2, 1))
+        details = [f"{_field('y', ROUNDED)} at {place}", "%{customdata[3]:,} points, "]
+        details[1] += " to ".join(ends)
+        columns += [as_stored(trace.low), trace.points]
+    else:
+        details = [f"{_field('customdata[1]', EXACT)} at {place}"]
+        details += [f"{_field('y', ROUNDED)} after smoothing"] * bool(view.smoothing)
+    details += ["Logged by %{text}"] * bool(trace.logged_by)
+    return {
+        "customdata": array(np.column_stack(columns)),
+        "text": list(map(text, trace.logged_by)),
+        "hovertemplate": "<br>".join(["%{fullData.name}", *details]) + "<extra></extra>",
+    }
+
+
+def _group_hover(trace: Trace, colour: str, places: Floats) -> dict[str, Any]:
+    """plotly.js compares only points that have the very same x. This line is not seen."""
+    whole = trace.unbroken()
+    y, low, high = (whole.at(places, field) for field in ("y", "low", "high"))
+    runs = whole.points[whole.x.searchsorted(places).clip(max=len(whole.x) - 1)]
+    y, ends = y[known := np.isfinite(y)], (f"%{{customdata[{n}]:.4~g}}" for n in (1, 2))
+    swatch = f'<span style="color:{colour}">\u25a0</span>'
+    details = f"{_field('y', ROUNDED)} (%{{text}}, {' to '.join(ends)})"
+    return {
+        "x": array(places[known]),
+        "y": array(y),
+        "customdata": array(np.column_stack([runs, low, high])[known]),
+        "text": [f"{count} run{'s' * (count != 1)}" for count in runs[known].tolist()],
+        "mode": "lines",
+        "line": {"color": colour},
+        "opacity": 0,
+        "legendgroup": "",
+        "hovertemplate": swatch + " %{fullData.name}: " + details + "<extra></extra>",
+    }
+
+
+def _field(name: str, form: str) -> str:
+    return f"%{{{name}:{form}}}"
+
+
+def _bands(trace: Trace, colour: str, view: View, raw: bool) -> list[dict[str, Any]]:
+    bands = [_band(trace, trace.band, colour, 0.22, view)] if trace.band else []
+    if raw and (trace.is_dense() or trace.is_group):
+        alpha = 0.07 if trace.band or trace.is_group else 0.22
+        bands.insert(0, _band(trace, (trace.low, trace.high), colour, alpha, view))
+    elif raw and view.smoothing:
+        faint = {"line": {"color": faded(colour, 0.3), "width": 1}, "hoverinfo": "skip"}
+        bands.append(faint | {"x": array(trace.x), "y": array(trace.raw), "mode": "lines"})
+    return bands
 
 
 def _band(trace: Trace, edges: Any, colour: str, alpha: float, view: View) -> dict[str, Any]:
@@ -112,39 +150,16 @@ def _band(trace: Trace, edges: Any, colour: str, alpha: float, view: View) -> di
     low, high = edges
     known = np.isfinite(low) & np.isfinite(high)
     if view.log_scale:
-        low, known = (
-            np.where(low > 0, low, np.fmin(high, np.where(trace.y > 0, trace.y, high))),
-            known & (high > 0),
-        )
+        low = np.where(low > 0, low, np.fmin(high, np.where(trace.y > 0, trace.y, high)))
+        known &= high > 0
     places = np.flatnonzero(known)
     parts = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-    x = _array(np.concatenate([[*trace.x[p], *trace.x[p[::-1]], np.nan] for p in parts]))
-    y = _array(np.concatenate([[*high[p], *low[p[::-1]], np.nan] for p in parts]))
-    look = {
+    return {
+        "x": array(np.concatenate([[*trace.x[p], *trace.x[p[::-1]], np.nan] for p in parts])),
+        "y": array(np.concatenate([[*high[p], *low[p[::-1]], np.nan] for p in parts])),
         "fill": "toself",
-        "fillcolor": _faded(colour, alpha),
+        "fillcolor": faded(colour, alpha),
         "mode": "lines",
         "hoverinfo": "skip",
+        "line": {"color": faded(colour, alpha + 0.35), "width": 1},
     }
-    return look | {"x": x, "y": y, "line": {"color": _faded(colour, alpha + 0.35), "width": 1}}
-
-
-def _marks(trace: Trace, kind: str, colour: str) -> list[dict[str, Any]]:
-    if not (marks := [mark for mark in trace.marks if mark.kind == kind]):
-        return []
-    texts = (textwrap.wrap(mark.text or _TEXTS[kind], 60) for mark in marks)
-    drawn = {
-        "meta": kind,
-        "x": [float(mark.x) for mark in marks],
-        "y": _array([_HEIGHTS.get(kind, mark.y) for mark in marks]),
-        "yaxis": "y2" if kind in _HEIGHTS else "y",
-        "text": ["<br>".join(map(_text, lines)) for lines in texts],
-        "mode": "markers",
-        "marker": {"symbol": _SYMBOLS[kind], "color": colour, "size": 9},
-        "cliponaxis": False,
-        "hovertemplate": "%{fullData.name}<br>%{text}<br>at %{x:,.9~g}<extra></extra>",
-    }
-    if kind in (RESTART, ALERT):  # an error bar is a line across the chart
-        bar = {"type": "constant", "value": 1, "width": 0, "thickness": 1}
-        drawn["error_y"] = bar | {"color": _faded(colour, 0.45)}
-    return [drawn]

@@ -1,41 +1,59 @@
 """Traces of stored curves."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..._reading.curves import Curve, Curves
-from ..._reading.lineage import Piece, restarts_of
+from ..._reading.lineage import Piece, turns_of
 from ..._reading.run import StoredRun
-from .traces import Line, Trace, View, cells_in_view, to_trace
+from .traces import Line, Mark, Trace, View, cells_in_view, to_trace
 from .x_axis import STEP, TIME, Axis
-
-Lineage = Callable[[StoredRun], list[Piece] | None]
 
 
 def stored_trace(
-    curves: Curves, run: StoredRun, key: str, view: View, lineage: Lineage = lambda run: None
+    curves: Curves,
+    run: StoredRun,
+    key: str,
+    view: View,
+    lineage: Mapping[str, list[Piece]] | None = None,
+    by_step: Sequence[Mark] = (),
 ) -> Trace | None:
-    """Give None for a key that has no point there. It may raise `NoAxis`."""
+    """Give None for a key that has no point there. It may raise `NoAxis`.
+
+    `lineage` has the pieces of each sub-run, and `by_step` marks whose `x` is a step.
+    """
+
+    def pieces_of(holder: StoredRun) -> list[Piece]:
+        return (lineage or {}).get(holder.sub_run) or [Piece(holder.folder, "")]
 
     def curve_of(holder: StoredRun, name: str) -> Curve | None:
-        pieces = lineage(holder) or [Piece(holder.folder, "")]
-        spans = [span for piece in pieces if (span := piece.span(name))]
+        spans = [span for piece in pieces_of(holder) if (span := piece.span(name))]
         return curves.get(spans) if any(span.size() for span in spans) else None
 
     if (curve := curve_of(run, key)) is None:
         return None
-    pieces, axis = lineage(run) or [Piece(run.folder, "")], Axis()
+    pieces, axis = pieces_of(run), Axis()
     if view.x == TIME:
         folders = [p.folder for p in pieces] + [r.folder for r in run.owner.members.values()]
         axis = Axis(min(folder.began for folder in folders))
     elif view.x != STEP:
         found = (curve_of(holder, view.x) for holder in run.and_above())
         axis = _key_axis(next(filter(None, found), None), view)
-    restarts = restarts_of(run, pieces)
+    restarts = [] if (turns := turns_of(pieces)) else run.restarts()
     rewinds = curve.rewinds if restarts is None else []
-    cells = cells_in_view(curve, axis, view)
-    return to_trace(Line(cells, key, axis, restarts or [], rewinds, run.alert_marks()), view)
+    marked = restarts or [], rewinds, run.alert_marks(), turns, by_step
+    trace = to_trace(Line(cells_in_view(curve, axis, view), key, axis, *marked), view)
+    return trace and trace._replace(extent=_extent(curve, axis, view))
+
+
+def _extent(curve: Curve, axis: Axis, view: View) -> tuple[float, float]:
+    firsts, lasts = axis.ends(curve.bins.take([0, -1]))
+    if view.log_x and firsts[0] <= 0:
+        first = np.argmax(axis.ends(curve.bins)[1] > 0, keepdims=True)
+        places, _ = axis.ends(curve.cells(first, int(first[0]), int(first[0]) + 1))
+        return float(places[np.argmax(places > 0)]), float(lasts[-1])
+    return float(firsts[0]), float(lasts[-1])
 
 
 def _key_axis(curve: Curve | None, view: View) -> Axis:

@@ -1,5 +1,6 @@
 """A curve of any length, or a group of curves, as the few numbers that are drawn."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from ..._base import limits
 from ..._base.messages import is_system
 from ..._reading.curves import Cells, Curve
-from .x_axis import STEP, TIME, Axis
+from .x_axis import STEP, TIME, Axis, NoAxis
 
 BANDS = ("std", "range", "iqr")
 NOT_FINITE, RESTART, ALERT, ENDED = "not finite", "restart", "alert", "ended"
+CHECKPOINT, BEST = "checkpoint", "best"
 Floats = NDArray[np.float64]
 
 
@@ -31,6 +33,9 @@ class View(NamedTuple):
             return "second" if is_system(key) else STEP
         return "minutes" if self.x == TIME else self.x
 
+    def is_zoomed(self) -> bool:
+        return bool(np.isfinite(self.start) or np.isfinite(self.stop))
+
     def span(self) -> tuple[float, float]:
         """Give the range of x. A log axis has no place for 0."""
         return max(self.start, 1e-300) if self.log_x else self.start, self.stop
@@ -42,16 +47,16 @@ class Line(NamedTuple):
     axis: Axis
     restarts: Sequence[float] = ()  # wall times
     rewinds: Sequence[int] = ()  # steps
-    alerts: Sequence[
-        tuple[str | None, Any, float, str]
-    ] = ()  # each one's key, step, time and message
+    alerts: Sequence[tuple[str | None, Any, float, str]] = ()  # key, step, time and message
+    turns: Sequence[tuple[float, str]] = ()  # of a lineage: from when on which trial has logged
+    by_step: Sequence["Mark"] = ()  # further marks, whose `x` is a step
 
 
 class Mark(NamedTuple):
     kind: str
     x: float
     text: str = ""
-    y: float = np.nan  # for ENDED
+    y: float = np.nan  # if it lies on the curve
 
 
 class Trace(NamedTuple):
@@ -65,7 +70,24 @@ class Trace(NamedTuple):
     points: NDArray[Any]
     marks: list[Mark]
     is_group: bool = False  # then `points` counts runs
-    band: tuple[Floats, Floats] | None = None  # a group's spread
+    band: tuple[Floats, Floats] | None = None  # a group's spread, or a key's statistics
+    steps: NDArray[Any] = np.empty(0)  # the last of each place. A group has none
+    logged_by: Sequence[str] = ()  # each place's trial, in a lineage
+    extent: tuple[float, float] = (np.inf, -np.inf)  # of a whole stored curve, along x
+
+    def edges(self, *, raw: bool) -> tuple[Floats, Floats]:
+        """Give the lowest and the highest that is drawn at each place."""
+        return (self.low, self.high) if raw else (self.y, self.y)
+
+    def at(self, x: Floats, field: str) -> Floats:
+        return np.asarray(np.interp(x, self.x, getattr(self, field), np.nan, np.nan))
+
+    def unbroken(self) -> "Trace":
+        """Close the gaps that a group's line has where one of its runs ends."""
+        kept = np.diff(self.x, prepend=-np.inf) > 0
+        x, y, raw, low, high, points = (np.asarray(column)[kept] for column in self[:6])
+        marks = [mark for mark in self.marks if mark.kind != ENDED]
+        return Trace(x, y, raw, low, high, points, marks, extent=self.extent)
 
     def alone(self) -> NDArray[np.bool_]:
         """Tell which places have a gap on both sides, so that no line would show them."""
@@ -105,6 +127,8 @@ def cells_in_view(curve: Curve, axis: Axis, view: View) -> Cells:
 
 def to_trace(line: Line, view: View) -> Trace | None:
     """Give None if no point has a place along x."""
+    if line.axis.steps is not None and is_system(line.key) != is_system(view.x):
+        raise NoAxis(f"has no {view.x!r} for {line.key!r}, as system metrics count seconds")
     cells = line.cells.take(line.axis.covered(line.cells))
     firsts, lasts = line.axis.ends(cells)
     if view.log_x and (placed := int(firsts.searchsorted(0, "right"))):
@@ -127,19 +151,32 @@ def to_trace(line: Line, view: View) -> Trace | None:
     shown = slice(max(0, first - 1), None)
     arrays = (left / 2 + right / 2, y, raw, columns.low, columns.high, columns.points)
     x, y, raw, low, high, points = (array[shown] for array in arrays)
-    return Trace(x, y, raw, low, high, points, _marks(line._replace(cells=cells), view, firsts))
+    marks = _marks(line._replace(cells=cells), view, firsts)
+    turns = np.searchsorted([time for time, _ in line.turns[1:]], columns.last_time[shown], "right")
+    trials = [line.turns[turn][1] for turn in turns] if line.turns else []
+    return Trace(
+        x, y, raw, low, high, points, marks, steps=columns.last_step[shown], logged_by=trials
+    )
+
+
+def common_places(traces: list[Trace], view: View) -> Floats:
+    """Give so many of the traces' places as a view has columns, and each one's last."""
+    x = np.unique(np.concatenate([trace.x for trace in traces]))
+    some = x[np.linspace(0, len(x) - 1, view.columns).round().astype(int)]
+    return np.union1d(some, _ends(traces))
+
+
+def whole_extent(traces: list[Trace]) -> tuple[float, float]:
+    firsts, lasts = zip(*(trace.extent for trace in traces), strict=True)
+    return min(firsts), max(lasts)
 
 
 def combine(members: list[Trace], band: str | None, view: View) -> Trace:
     """Compare members at the same places. Each counts where it has points, and between them."""
-    ends = [trace.x[np.isfinite(trace.y)][-1:] for trace in members]
-    x = np.unique(np.concatenate([trace.x for trace in members]))
-    x = np.union1d(
-        x[np.linspace(0, len(x) - 1, view.columns).round().astype(int)], np.concatenate(ends)
-    )
+    x = common_places(members, view)
 
     def table(field: str) -> Floats:
-        return np.array([np.interp(x, t.x, getattr(t, field), np.nan, np.nan) for t in members])
+        return np.array([trace.at(x, field) for trace in members])
 
     rows, low, high = table("y"), np.fmin.reduce(table("low")), np.fmax.reduce(table("high"))
     for trace in members:  # a spike between two places is not lost
@@ -151,7 +188,7 @@ def combine(members: list[Trace], band: str | None, view: View) -> Trace:
         spread = _spread(rows, mean, counts, band, view.log_scale)
 
     # Where a member ends, the mean jumps. The line is broken there, so that it shows no progress.
-    gone = np.unique(x.searchsorted(np.concatenate(ends)))
+    gone = np.unique(x.searchsorted(_ends(members)))
     gone = gone[gone < np.flatnonzero(counts).max(initial=0)]
     marks = [mark for trace in members for mark in trace.marks]
     marks += [
@@ -164,34 +201,8 @@ def combine(members: list[Trace], band: str | None, view: View) -> Trace:
     points = np.insert(counts, gone + 1, 0)
     x, mean = np.insert(x, gone + 1, x[gone]), broken(mean)
     edges = spread and (broken(spread[0]), broken(spread[1]))
-    return Trace(x, mean, mean, broken(low), broken(high), points, marks, True, edges)
-
-
-def bulk(traces: list[Trace], view: View) -> tuple[float, float] | None:
-    """Give a range of y that has most values of most runs, however far the others have gone."""
-    extents, ends = [], []
-    for trace in traces if view.fit_below else ():
-        y = trace.y
-        if len(values := np.log10(y[y > 0]) if view.log_scale else y[np.isfinite(y)]):
-            distances = np.abs(values - _middle(values))
-            early = distances[len(values) // 50]  # where a curve has come from is no outlier
-            near = values[distances <= max(100 * (_middle(distances) or np.inf), early)]
-            extents.append(np.quantile(near, [0.005, 0.995], method="nearest"))
-            ends += [np.nanmin(trace.low), np.nanmax(trace.high)]
-    if not extents:
-        return None
-    lows, highs = np.transpose(extents)
-    low, high = sorted(extents, key=lambda pair: np.abs(pair).max())[(len(extents) - 1) // 2]
-    reach = 4 * max(high - low, _middle(np.abs(highs - high)), _middle(np.abs(lows - low)))
-    reach = reach or 10 * abs(high) or np.inf  # most curves are constants, or single points
-    low, high = lows[lows >= low - reach].min(), highs[highs <= high + reach].max()
-    size = max(high - low, abs(low), abs(high), 1)  # so that no good accuracy is left out unasked
-    is_flat = not view.log_scale and size < view.fit_below * (max(ends) - min(ends))
-    if view.fit_below < 1 and not is_flat:
-        return None
-    margin = 0.08 * ((high - low) or abs(high) or 1)
-    low, high = low - margin, high + margin
-    return (10**low, 10**high) if view.log_scale else (low, high)
+    whole = Trace(x, mean, mean, broken(low), broken(high), points, marks, True, edges)
+    return whole._replace(extent=whole_extent(members))
 
 
 def spaced(places: NDArray[Any], x: NDArray[Any], most: int = limits.MARKS) -> NDArray[Any]:
@@ -200,8 +211,8 @@ def spaced(places: NDArray[Any], x: NDArray[Any], most: int = limits.MARKS) -> N
     return places[np.unique(((places - x[0]) / span * most).astype(int), return_index=True)[1]]
 
 
-def _middle(values: Floats) -> float:
-    return float(np.quantile(values, 0.5, method="lower"))
+def _ends(traces: list[Trace]) -> Floats:
+    return np.concatenate([trace.x[np.isfinite(trace.y)][-1:] for trace in traces])
 
 
 def _smooth(means: Floats, decays: Floats) -> Floats:
@@ -253,6 +264,14 @@ def _marks(line: Line, view: View, x: NDArray[Any]) -> list[Mark]:
     restarts = np.append(x[after[after < len(x)]], at_steps(line.rewinds))
     marks = [Mark(NOT_FINITE, place) for place in spaced(x[has_no_place], x).tolist()]
     marks += [Mark(RESTART, place) for place in spaced(restarts, x).tolist()]
+    for (_, donor), (time, taker) in itertools.pairwise(line.turns):
+        text = f"Trial {taker} goes on with the weights of trial {donor}"
+        marks += [
+            Mark(RESTART, place, text) for place in x[cells.last_time.searchsorted(time) :][:1]
+        ]
+    if line.by_step:
+        places = at_steps([int(mark.x) for mark in line.by_step]).tolist()
+        marks += [mark._replace(x=at) for mark, at in zip(line.by_step, places, strict=True)]
     for key, step, time, message in line.alerts[-limits.MARKS :]:
         if key == line.key:
             marks.append(Mark(ALERT, float(at_steps([step])[0]), message))

@@ -12,7 +12,8 @@ from ..._reading.curves import Curves, Span
 from ..._reading.run import StoredRun
 from ..charts.legends import shorten
 from ..charts.stored import stored_trace
-from ..charts.traces import View, bulk
+from ..charts.traces import View
+from ..charts.y_range import bulk
 from ..wording import to_texts
 from .text import printable
 

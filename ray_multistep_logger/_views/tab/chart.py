@@ -1,6 +1,5 @@
 """One key of some runs, as a figure for plotly.js."""
 
-from functools import partial
 from typing import Any
 
 from ..._base import limits
@@ -32,7 +31,7 @@ def to_chart(
         for index, run in enumerate(folders[:room]):
             own = pieces.get(run.sub_run)
             if trace := stored_trace(
-                board.curves, run, row.metrics[key].key, view, partial(_pieces_of, pieces)
+                board.curves, run, row.metrics[key].key, view, pieces
             ):
                 label = " ".join(filter(None, [board.labels[name], run.sub_run]))
                 drawn = Drawn(label, colour, (dash + index) % DASHES, trace)
@@ -51,10 +50,6 @@ def to_chart(
     if "range" in figure["layout"]["yaxis"]:
         notes.append('Some values are off the chart. Untick "Ignore outliers" to see them')
     return figure | {"note": ". ".join(notes) if shown else "None of the chosen runs has this key"}
-
-
-def _pieces_of(pieces: dict[str, Any], run: Any) -> Any:
-    return pieces.get(run.sub_run)
 
 
 def _grouped(board: Board, lines: dict[str, list[Drawn]], group: str, view: View) -> list[Drawn]:
