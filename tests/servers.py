@@ -41,8 +41,11 @@ class _Server:
         self.process.wait()
         self._log.close()
 
+    def printed(self):
+        return Path(self._log.name).read_text()
+
     def _address(self):
-        found = re.search(r"http://127\.0\.0\.1:\d+", Path(self._log.name).read_text())
+        found = re.search(r"http://127\.0\.0\.1:\d+", self.printed())
         return found and found[0]
 
 

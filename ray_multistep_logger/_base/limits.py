@@ -366,5 +366,8 @@ TAB_LEGEND = 10
 TAB_PROBLEMS = 100
 """Columns of last values, names below one chart, and damaged files that the page lists."""
 
+TAB_CELLS = 20_000
+"""Of a logged table, that the page shows."""
+
 TAB_SMOOTHING = 0.999
 """As on TensorBoard's slider. More would read far ahead of each view."""

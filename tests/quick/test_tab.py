@@ -11,9 +11,20 @@ from werkzeug.test import Client
 
 from helpers import run_script, wait_for
 from in_memory import Train
-from ray_multistep_logger import SummaryWriter, log, log_series, log_to, sub_run
+from ray_multistep_logger import (
+    SummaryWriter,
+    aggregate,
+    flush,
+    log,
+    log_series,
+    log_table,
+    log_to,
+    read_scalars,
+    sub_run,
+)
 from ray_multistep_logger._views.tab.plugin import Loader
 from ray_multistep_logger.alerts import NotFinite
+from readers import event_files
 
 
 def context(logdir="", spec=""):
@@ -30,14 +41,22 @@ class Tab:
         )
 
     def table(self, **query):
-        return wait_for(lambda: "runs" in (table := self.get("runs", **query).json) and table)
+        return wait_for(
+            lambda: (table := self.get("runs", **query).json)["loading"] is None and table
+        )
 
     def names(self, **query):
         return [run["name"] for run in self.table(**query)["runs"]]
 
+    def id(self, name):
+        return next(run["id"] for run in self.table()["runs"] if run["name"] == name)
+
+    def chart(self, key, runs, **query):
+        ids = list(map(self.id, [runs] if isinstance(runs, str) else runs))
+        return self.get("chart", key=key, run=ids, **query).json
+
     def lines(self, key, runs, **query):
-        self.table()
-        data = self.get("chart", key=key, run=runs, **query).json["data"]
+        data = self.chart(key, runs, **query)["data"]
         return {line["name"]: line for line in data if line["showlegend"]}
 
 
@@ -75,10 +94,10 @@ def test_without_the_extra_there_is_no_tab(monkeypatch):
 
 def test_sorting(tab):
     assert tab.names(sort="key:loss") == ["b", "d", "c"]
-    assert tab.names(sort="key:loss", descending="true") == ["d", "b", "c"]
+    assert tab.names(sort="key:loss", reverse="true", last="true") == ["d", "b", "c"]
     assert tab.names(sort="config:lr") == ["d", "b", "c"]
     assert tab.names(sort="age") == ["d", "c", "b"]
-    assert [run["values"] for run in tab.table(column="loss")["runs"]] == [[1], ["nan"], [2]]
+    assert [run["cells"][1][0] for run in tab.table(column="loss")["runs"]] == ["1", "nan", "2"]
 
 
 def test_a_run_and_a_group_keep_their_colours(tab, tmp_path, limits):
@@ -106,11 +125,11 @@ def test_a_train_run_shows_its_ranks_when_it_is_alone(network, tmp_path):
         run.end()
     tab = Tab(tmp_path)
     assert tab.table()["keys"] == ["test/score", "loss"]
-    names, first = tab.names(), "a"
+    names = tab.names()
     assert [run["label"] for run in tab.table()["runs"]] == ["a", "b"]
     assert [numbers(line["y"]) for line in tab.lines("loss", names).values()] == [[3], [3]]
     assert [numbers(line["y"]) for line in tab.lines("loss", names[0]).values()] == [[3], [1], [2]]
-    assert list(tab.lines("test/score", names[0]))[1] == f"{first} rank_1/test"
+    assert list(tab.lines("test/score", names[0]))[1] == "rank_1/test"
 
 
 def test_the_table_counts_alerts_and_their_texts_come_on_request(tmp_path):
@@ -118,7 +137,7 @@ def test_the_table_counts_alerts_and_their_texts_come_on_request(tmp_path):
         log_series("loss", [math.nan, 1, math.inf])
     tab = Tab(tmp_path)
     assert [run["alerts"] for run in tab.table()["runs"]] == [2]
-    first, second = tab.get("alerts", run="a").json["alerts"]
+    first, second = tab.get("alerts", run=tab.id("a")).json["alerts"]
     assert "nan at step 0" in first["message"]
     assert "inf at step 2" in second["message"]
 
@@ -127,14 +146,14 @@ def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
     for name, points in ("a", 10_000), ("b", 300_000):
         with log_to(tmp_path / name):
             log_series("loss", np.random.default_rng(0).random(points))
-    (tab := Tab(tmp_path)).table()
-    assert len({len(tab.get("chart", key="loss", run=name).data) for name in "ab"}) == 1
+    tab = Tab(tmp_path)
+    assert len({len(tab.lines("loss", name)[name]["y"]["bdata"]) for name in "ab"}) == 1
 
 
 @pytest.mark.parametrize(
     ("route", "query", "cause"),
     [
-        ("chart", {"run": "../secret"}, "run: there is no run named '../secret'"),
+        ("chart", {"run": "../secret"}, "run: there is no run with the id '../secret'"),
         ("chart", {"run": ["b"] * 101}, "run is given 101 times, and the limit is 100"),
         ("chart", {"key": "los"}, "key: no run has a scalar named 'los'"),
         ("chart", {"group": "x"}, "group: no run's config has 'x'"),
@@ -143,8 +162,11 @@ def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
         ("chart", {"start": "x"}, "start must be a number"),
         ("chart", {"start": 2, "stop": 1}, "start must be below stop"),
         ("chart", {"log": "yes"}, "log must be true or false"),
-        ("alerts", {"run": "../secret"}, "run: there is no run named '../secret'"),
-        ("alerts", {"run": []}, "run: there is no run named None"),
+        ("alerts", {"run": "../secret"}, "run: there is no run with the id '../secret'"),
+        ("alerts", {"run": []}, "run: there is no run with the id ''"),
+        ("chart", {"key": list("abcdefg")}, "key is given 7 times"),
+        ("best", {"sort": "key:los"}, "sort must be a key that the run has"),
+        ("text", {}, "b has logged no table or text"),
         ("runs", {"sort": "colour"}, "sort must be"),
         ("runs", {"column": list("abcdefghijk")}, "column is given 11 times"),
     ],
@@ -152,12 +174,12 @@ def test_an_answer_is_no_larger_for_a_longer_curve(tmp_path):
 def test_a_bad_parameter_is_named(tab, tmp_path, route, query, cause):
     with log_to(tmp_path / "secret"):
         log("loss", 1)
-    answer = tab.get(route, **{"key": "loss", "run": "b"} | query)
+    answer = tab.get(route, **{"key": "loss", "run": tab.id("b")} | query)
     assert (answer.status_code, answer.mimetype) == (400, "text/plain")
     assert answer.text.startswith(cause)
 
 
-@pytest.mark.parametrize("more", [{}, {"group": "lr"}, {"time": "true"}, {"log": "true"}])
+@pytest.mark.parametrize("more", [{}, {"group": "lr"}, {"x": "time"}, {"log": "true"}])
 @pytest.mark.parametrize("zoom", [(-9, -5), (50, 1e19), (0.2, 0.3), (1.5, 2.5)])
 def test_a_zoom_beside_the_points_is_no_error(tab, zoom, more):
     assert tab.lines("loss", ["b", "c"], start=zoom[0], stop=zoom[1], smoothing=0.5, **more)
@@ -176,7 +198,7 @@ def test_it_does_not_follow_a_log_dir_out_of_the_folder(tab, tmp_path):
 
 
 def test_logdir_spec(tab, tmp_path):
-    assert Tab("", f"one:{tmp_path}/logs/b,two:{tmp_path}/logs/d").names() == ["one", "two"]
+    assert Tab("", f"one:{tmp_path}/logs/b,team/a:{tmp_path}/logs/d").names() == ["one", "team/a"]
 
 
 def test_a_folder_that_cannot_be_read_is_said_to():
@@ -192,7 +214,7 @@ def test_only_vast_values_are_left_off_the_axis(tmp_path, lasts, is_cut):
         with log_to(tmp_path / str(number)):
             log("score", last)
     tab = Tab(tmp_path)
-    chart = tab.get("chart", key="score", run=tab.names(), fit="true").json
+    chart = tab.chart("score", tab.names(), fit="true")
     assert ("range" in chart["layout"]["yaxis"], "off the chart" in chart["note"]) == (
         is_cut,
         is_cut,
@@ -210,7 +232,7 @@ def test_a_group_is_the_same_alone_and_too_many_curves_are_said_to_be_left_out(t
     assert numbers(tab.lines("loss", ".", group="lr")["lr = 1"]["y"]) == [10]
     limits(TAB_CURVES=2)
     assert len(tab.lines("loss", ".")) == 2
-    assert tab.get("chart", key="loss", run=".").json["note"].startswith("Only 2 curves are drawn")
+    assert tab.chart("loss", ".")["note"].startswith("Only 2 curves are drawn")
 
 
 def test_names_are_in_the_order_of_their_numbers(tmp_path):
@@ -218,3 +240,42 @@ def test_names_are_in_the_order_of_their_numbers(tmp_path):
         with log_to(tmp_path / name):
             log("loss", 1)
     assert Tab(tmp_path).names() == names
+
+
+def test_a_repaired_file_is_no_longer_a_problem(tab, tmp_path, limits):
+    limits(TAB_PATIENCE=0.01)
+    [file] = event_files(tmp_path / "logs/b")
+    file.write_bytes(b"?" * len(whole := file.read_bytes()))
+    wait_for(lambda: tab.table()["problems"])
+    file.write_bytes(whole)
+    wait_for(lambda: not tab.table()["problems"])
+    assert numbers(tab.lines("loss", "b")["b"]["y"]) == [5, 4, 1]
+
+
+def test_a_deviation_is_a_band_around_the_line_unless_there_are_percentiles(tmp_path):
+    with log_to(tmp_path):
+        aggregate("a", ["mean", "std"])
+        aggregate("b", ["mean", "std", "min", "p100"])
+        for key in "ab":
+            log_series(key, [1, 5], 0)
+    tab = Tab(tmp_path)
+    assert tab.table()["statistics"] == [["a", ["a/std"]], ["b", ["b/min", "b/p100"]]]
+    for key in "ab":
+        assert numbers(tab.chart(key, ".", statistics="true")["data"][0]["y"])[:2] == [5, 1]
+
+
+def test_seconds_are_never_taken_for_another_keys_steps(tmp_path):
+    with log_to(tmp_path, system_metrics=1):
+        log_series("tokens", range(100))
+        wait_for(lambda: flush() or "system/memory_mb" in set(read_scalars(tmp_path)["key"]))
+    chart = Tab(tmp_path).chart("system/memory_mb", ".", x="tokens")
+    assert (chart["data"], "system metrics count seconds" in chart["note"]) == ([], True)
+
+
+def test_a_large_table_is_cut_and_says_so(tmp_path, limits):
+    limits(TAB_CELLS=4)
+    with log_to(tmp_path):
+        log_table("t", {"a": [None, 2, 3], "b": ["x", "y", "z"]}, 7)
+    tab = Tab(tmp_path)
+    found = tab.get("text", run=tab.id("."), step=0).json
+    assert (found["step"], found["rows"], found["more"]) == (7, [["", "x"], ["2", "y"]], 1)

@@ -1,90 +1,22 @@
 """The tab in Chromium, against a real TensorBoard and the installed wheel."""
 
-import contextlib
 import re
 import shutil
-import sys
+import signal
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
 import sweep
-from browser import chromium, open_page
-from helpers import pip, wait_for
+from helpers import wait_for
 from ray_multistep_logger import SummaryWriter, flush, log, log_dict, log_series, log_to
 from ray_multistep_logger.alerts import NotFinite
 from readers import event_files
-from servers import TensorBoard
+from servers import Bucket, TensorBoard
 
 ROOT = Path(__file__).parents[2]
-expect.set_options(timeout=30_000)
-
-
-class Tab:
-    def __init__(self, page, url):
-        self.page, self.url = page, url
-        # TensorBoard's own page asks for its fonts without its path prefix.
-        root = url.partition("#")[0]
-        page.route(
-            re.compile("/font-roboto/"),
-            lambda r: r.continue_(url=root + r.request.url.split("/", 3)[3]),
-        )
-        page.goto(url)
-        self.frame = page.frame_locator("iframe[src*=multistep]")
-        self.find, self.field = self.frame.locator, self.frame.get_by_label
-        self.labels = self.find("tbody td:nth-child(2)")
-
-    def button(self, name):
-        return self.frame.get_by_role("button", name=name, exact=True)
-
-    def plot(self, key):
-        return self.frame.get_by_role("application", name=f"Chart of {key}.")
-
-    def drawn(self, key):
-        """Give what plotly has drawn: lines by name, marks by kind, and the x axis."""
-        script = """(plot) => {
-            const lines = (plot._fullData ?? []).filter((t) => t.hovertemplate && !t.meta);
-            const marks = (plot._fullData ?? []).filter((t) => t.meta);
-            const plain = (t) => [t.name, {x: [...t.x], y: [...t.y], colour: t.line.color}];
-            return {
-                lines: Object.fromEntries(lines.map(plain)),
-                marks: Object.fromEntries(marks.map((t) => [t.meta, [...t.x]])),
-                range: plot._fullLayout?.xaxis.range,
-            };
-        }"""
-        return self.plot(key).evaluate(script)
-
-    def lines(self, key, condition=bool):
-        return wait_for(lambda: condition(lines := self.drawn(key)["lines"]) and lines)
-
-    def place(self, key, x):
-        """Give the point of the screen that is at `x`, and half way up."""
-        box, (start, stop) = (
-            self.plot(key).locator(".nsewdrag").first.bounding_box(),
-            self.drawn(key)["range"],
-        )
-        return box["x"] + box["width"] * (x - start) / (stop - start), box["y"] + box["height"] / 2
-
-    def drag(self, key, start, stop):
-        self.page.mouse.move(*self.place(key, start))
-        self.page.mouse.down()
-        self.page.mouse.move(*self.place(key, stop), steps=4)
-        self.page.mouse.up()
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    pip(sys.executable, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT)
-    pip(sys.executable, "install", "--no-deps", f"--target={folder}/lib", *folder.glob("*.whl"))
-    return f"PYTHONPATH={folder}/lib"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -95,44 +27,10 @@ def board(installed, tmp_path_factory):
 
 
 @pytest.fixture
-def visit(browser):
-    def visit(url):
-        pages.append(page := stack.enter_context(open_page(browser)))
-        return Tab(page, url)
-
-    pages = []
-    with contextlib.ExitStack() as stack:
-        yield visit
-        hosts = {
-            url.split("/")[2] for page in pages for url in page.requests_made if "//" in url[:8]
-        }
-        assert {host.partition(":")[0] for host in hosts} == {"127.0.0.1"}
-
-
-@pytest.fixture
 def tab(board, visit):
     tab = visit(f"{board}#multistep")
     tab.lines("val/loss", lambda lines: len(lines) == 50)
     return tab
-
-
-@pytest.fixture
-def serve(installed, visit):
-    """Shows a folder of the test's own."""
-
-    def serve(folder, load_fast=True, *variables):
-        board = stack.enter_context(
-            TensorBoard(folder, load_fast, variables=[installed, *variables])
-        )
-        tabs.append(tab := visit(f"{board.url}/#multistep"))
-        tab.board = board
-        return tab
-
-    tabs = []
-    with contextlib.ExitStack() as stack:
-        yield serve
-        for tab in tabs:
-            tab.page.close()
 
 
 def test_which_trials_are_running_failed_or_alerted_and_where_one_was_stuck(tab):
@@ -145,15 +43,17 @@ def test_which_trials_are_running_failed_or_alerted_and_where_one_was_stuck(tab)
     assert marks["not finite"][0] == pytest.approx(140_000, rel=0.01)
     tab.button("2 alerted").click()
     tab.button("1 alert").nth(1).click()
-    expect(tab.find("dialog pre")).to_contain_text("in load_batch")
+    expect(tab.find("#alerts pre")).to_contain_text("in load_batch")
 
 
 def test_keep_the_best_five_and_send_that_to_a_colleague(tab, visit):
     before = tab.lines("val/loss")
     best = list(map(sweep.label, sorted(range(50), key=sweep.final_loss)[:5]))
+    tab.button("train/loss").click()
+    expect(tab.labels.last).to_have_text(sweep.label(sweep.DIVERGED))
+    expect(tab.find("#best")).to_contain_text("partly luck")
     tab.button("val/loss").click()
     expect(tab.labels.first).to_have_text(best[0])
-    expect(tab.labels.last).to_have_text(sweep.label(sweep.DIVERGED))
     tab.button("Keep the 5 lowest").click()
     tab.field("Log y").check()
     tab.lines("val/loss", lambda lines: list(lines) == best)
@@ -171,7 +71,7 @@ def test_keep_the_best_five_and_send_that_to_a_colleague(tab, visit):
 def test_learning_rates_as_groups(tab):
     tab.field("Group by").select_option("lr")
     groups = tab.lines("val/loss", lambda lines: len(lines) == 5)
-    expect(tab.plot("val/loss").locator(".legendtext")).to_have_text(
+    expect(tab.card("val/loss").locator(".legend li:has(svg)")).to_have_text(
         [f"lr = {lr}" for lr in sweep.RATES]
     )
     mean = sum(map(sweep.final_loss, range(2, 50, 5))) / 10
@@ -198,13 +98,7 @@ def test_zoom_to_a_spikes_very_step_and_hover_over_it(tab):
 
 
 def test_by_keyboard_alone(tab):
-    def tab_to(element):
-        for _ in range(150):
-            tab.page.keyboard.press("Tab")
-            if element.evaluate("(e) => e === document.activeElement"):
-                return
-        pytest.fail(f"{element} is out of reach")
-
+    tab_to = tab.tab_to
     keyboard = tab.page.keyboard
     tab_to(tab.field("Search keys"))
     keyboard.type("VAL/*ss")
@@ -216,7 +110,7 @@ def test_by_keyboard_alone(tab):
     tab.lines("val/loss", lambda lines: len(lines) == 4)
     expect(box).to_be_focused()
     tab_to(tab.plot("val/loss"))
-    for key, has in ("+", range(6, 14)), ("ArrowRight", range(11, 19)), ("0", range(20)):
+    for key, has in ("+", range(5, 15)), ("ArrowRight", range(8, 17)), ("0", range(20)):
         keyboard.press(key)
         wanted = set(has)
         tab.lines(
@@ -261,7 +155,7 @@ def test_a_pbt_winners_lineage(serve):
     tab.button(winner).click()
     tab.field("PBT lineage").check()
     tab.lines("loss", lambda lines: [line["y"] for line in lines.values()] == [[1, 2, 3]])
-    expect(tab.find(".note")).to_have_text(re.compile(r"Weights from trial \w+ \u2192 \w+"))
+    expect(tab.find(".card .note")).to_have_text(re.compile(r"Weights from trial \w+ \u2192 \w+"))
 
 
 def test_an_empty_folder_and_then_a_live_run_that_restarts_under_a_zoom(serve, tmp_path):
@@ -284,8 +178,6 @@ def test_an_empty_folder_and_then_a_live_run_that_restarts_under_a_zoom(serve, t
 
 
 def test_other_writers_a_damaged_file_and_a_lost_server(serve, tmp_path):
-    from torch.utils.tensorboard import SummaryWriter as TorchWriter
-
     shutil.copytree(ROOT / "tests/data/tensorflow-2.22", tmp_path / "tensorflow")
     with TorchWriter(tmp_path / "torch") as writer:
         for step in range(5):
@@ -311,11 +203,15 @@ def test_other_writers_a_damaged_file_and_a_lost_server(serve, tmp_path):
 
 
 def test_loading_says_how_far_it_is(board, visit):
+    def slowly(route):
+        route.fulfill(json=route.fetch().json() | {"loading": 0.4, "runs": []})
+
     tab = visit(board)
-    tab.page.route(re.compile("multistep/runs"), lambda route: route.fulfill(json={"loading": 0.4}))
+    tab.page.route(re.compile("multistep/runs"), slowly)
     assert not [url for url in tab.page.requests_made if "plugin/multistep" in url]
     tab.page.get_by_role("tab", name="Multistep").click()
     expect(tab.find("#state")).to_have_text("Reading the event files\u2026 40%")
+    tab.page.unroute_all(behavior="ignoreErrors")
 
 
 def test_of_1000_keys_only_those_in_view_are_fetched(serve, tmp_path):
@@ -337,7 +233,7 @@ def test_names_are_never_markup(serve, tmp_path):
             log_series(key, [1, 2, 3])
             log(key, float("nan"))
     tab = serve(tmp_path)
-    legend = tab.plot(key).locator(".legendtext")
+    legend = tab.card(key).locator(".legend li:has(svg)")
     expect(legend).to_have_text([name, "other"])
     expect(tab.labels).to_have_text([name, "other"])
     expect(tab.find(".card h2")).to_have_text([key])
@@ -353,9 +249,110 @@ def test_names_are_never_markup(serve, tmp_path):
     assert tab.find("img, a, i").count() == 0
 
 
-def test_a_folder_on_s3(serve, s3):
-    with log_to(s3.uri("logs/run")):
-        log_series("loss", [1, 2])
-    theirs = f"S3_ENDPOINT={s3.url}", "AWS_ACCESS_KEY_ID=x", "AWS_SECRET_ACCESS_KEY=x"
-    tab = serve(s3.uri("logs"), False, *theirs, "AWS_EC2_METADATA_DISABLED=true")
-    assert tab.lines("loss")["run"]["y"] == [1, 2]
+def test_the_best_five_are_of_the_new_order_though_it_has_not_come_yet(tab):
+    held = []
+    tab.page.route(re.compile(r"runs\?.*key%3Aval"), lambda route: held.append(route), times=1)
+    tab.field("Sort by").select_option("key:val/loss")
+    tab.find("#keep").click()
+    wait_for(lambda: tab.page.title() and held)
+    held[0].continue_()
+    best = list(map(sweep.label, sorted(range(50), key=sweep.final_loss)[:5]))
+    tab.lines("val/loss", lambda lines: list(lines) == best)
+
+
+def test_hovering_over_groups_shows_each(tab):
+    tab.field("Group by").select_option("lr")
+    tab.lines("val/loss", lambda lines: len(lines) == 5)
+    expect(tab.card("val/loss").locator(".legend")).to_contain_text("one standard deviation")
+    tab.field("Search keys").fill("train")
+    tab.lines("train/loss", lambda lines: len(lines) == 5)
+    names = [re.compile(rf"lr = {lr}: [\d.]+ \(10 runs") for lr in sweep.RATES]
+    expect(tab.hover("train/loss", 60_000).locator(".legendtext")).to_have_text(names)
+
+
+def test_a_count_and_the_headers_box_respect_the_filter(tab):
+    tab.field("Filter runs").fill("lr=0.03")
+    tab.button("8 finished").click()
+    expect(tab.labels).to_have_count(8)
+    expect(tab.field("Filter runs")).to_have_value("lr=0.03")
+    tab.field("Draw all runs").uncheck()
+    tab.button("10 runs").click()
+    tab.field("Filter runs").fill("")
+    tab.lines("val/loss", lambda lines: len(lines) == 42)
+
+
+def test_the_back_button_and_another_tab_leave_the_view_and_the_address_alike(tab):
+    tab.field("Log y").check()
+    tab.field("Filter runs").press_sequentially("seed=3")
+    expect(tab.labels).to_have_count(5)
+    tab.page.go_back()
+    expect(tab.labels).to_have_count(50)
+    expect(tab.field("Log y")).to_be_checked()
+    tab.page.go_back()
+    expect(tab.field("Log y")).not_to_be_checked()
+    assert "multistep=" not in tab.page.url
+    tab.page.go_forward()
+    for name in "Scalars", "Multistep":
+        tab.page.get_by_role("tab", name=name).click()
+    expect(tab.field("Log y")).to_be_checked()
+    assert "log" in tab.page.url
+
+
+def test_requests_stay_short_and_a_reload_gives_the_server_no_warning(serve, tmp_path):
+    for number in range(70):
+        with log_to(tmp_path / f"{'long name ' * 20}{number}"):
+            log("loss", number)
+    tab = serve(tmp_path)
+    tab.lines("loss")
+    tab.page.reload()
+    assert len(tab.lines("loss")) == 70
+    assert max(len(url) for url in tab.page.requests_made if "/multistep/" in url) < 2000
+    assert "Content-Type" not in tab.board.printed()
+
+
+def test_each_trouble_has_its_message(board, visit, serve, tmp_path):
+    expect(serve(tmp_path / "mistyped").find("#state")).to_contain_text("There is no folder")
+
+    tab = visit(board)
+    tab.page.route(re.compile("plotly.min.js"), lambda route: route.abort())
+    tab.page.get_by_role("tab", name="Multistep").click()
+    expect(tab.frame.get_by_role("alert")).to_contain_text("plotly.js, could not be loaded")
+    expect(tab.labels).to_have_count(50)
+    tab.page.errors[:] = [error for error in tab.page.errors if "plotly.min.js" not in error]
+
+    held = []
+    tab.page.route(re.compile("multistep/runs"), lambda route: held.append(route), times=1)
+    expect(tab.find("#state")).to_contain_text("TensorBoard does not answer")
+    held[0].continue_()
+    expect(tab.find("#state")).to_be_empty()
+
+
+def test_a_run_that_is_written_again_with_the_same_size(serve, tmp_path):
+    def write(value):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        with TorchWriter(tmp_path / "run") as writer:
+            writer.add_scalar("loss", value, 1)
+
+    write(1)
+    tab = serve(tmp_path, False)
+    assert tab.lines("loss")["run"]["y"] == [1]
+    write(2)
+    tab.lines("loss", lambda lines: lines and lines["run"]["y"] == [2])
+
+
+def test_a_store_that_hangs_is_said_to_be_loading_and_the_page_goes_on(serve, tmp_path):
+    with Bucket() as bucket:
+        for name, loss in ("a", 2), ("b", 1):
+            with log_to(bucket.uri(f"logs/{name}")):
+                log_series("loss", [3, loss])
+        theirs = f"S3_ENDPOINT={bucket.url}", "AWS_ACCESS_KEY_ID=x", "AWS_SECRET_ACCESS_KEY=x"
+        tab = serve(bucket.uri("logs"), False, *theirs, "AWS_EC2_METADATA_DISABLED=true")
+        assert tab.lines("loss")["a"]["y"] == [3, 2]
+        bucket.process.send_signal(signal.SIGSTOP)
+        expect(tab.find("#loading")).to_contain_text("Reading the event files")
+        tab.field("Sort by").select_option("key:loss")
+        expect(tab.labels).to_have_text(["b", "a"])
+        tab.field("Smoothing").fill("0.5")
+        tab.lines("loss", lambda lines: lines["a"]["y"][1] > 2)
+        expect(tab.find("#loading")).to_contain_text("Reading the event files")
+        tab.page.close()

@@ -1,60 +1,129 @@
-"""One key of some runs, as a figure for plotly.js."""
+"""Some keys of some runs, as a figure for plotly.js."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ..._base import limits
-from ..._reading.lineage import Family
-from ..charts.groups import NO_VALUE, Group, Groups
-from ..charts.legends import DASHES, Drawn, style
+from ..charts.groups import EXPERIMENT, NO_VALUE, Group, Groups
+from ..charts.legends import DASHES, Drawn
 from ..charts.plotly_figure import to_plotly
-from ..charts.stored import stored_trace
-from ..charts.traces import View
-from .board import Board
+from ..charts.plotly_marks import ABOVE, BELOW
+from ..charts.traces import View, combine, whole_extent
+from ..charts.x_axis import STEP
+from .listing import Entry, Listing, look
+from .statistics import describe_band, is_spread, with_band
+from .traces import Traces
+
+_DOTTED = 2
 
 
-def to_chart(
-    board: Board, key: str, names: list[str], view: View, group: str | None, lineage: bool
-) -> dict[str, Any]:
-    """A run that is alone shows all its ranks or folds. Among others, it shows its leading ones."""
-    assert board.stored
-    rows = {name: board.rows[name] for name in names if key in board.rows[name].metrics}
-    is_alone, room = len(rows) == 1 and not group, limits.TAB_CURVES
-    family = Family(board.stored, reach_out=False) if lineage else None
-    lines: dict[str, list[Drawn]] = {}
-    notes = []
-    for name, row in rows.items():
-        pieces = family.lineage(row.run) if family else {}
-        colour, dash = style(board.numbers[name])
-        folders = row.metrics[key].folders if is_alone else row.metrics[key].leading()
-        if len(folders) > room:
-            notes.append(f"Only {limits.TAB_CURVES} curves are drawn. Tick fewer runs")
-        for index, run in enumerate(folders[:room]):
-            own = pieces.get(run.sub_run)
-            if trace := stored_trace(
-                board.curves, run, row.metrics[key].key, view, pieces
-            ):
-                label = " ".join(filter(None, [board.labels[name], run.sub_run]))
-                drawn = Drawn(label, colour, (dash + index) % DASHES, trace)
-                lines.setdefault(name, []).append(drawn)
-            if own and is_alone and not index:
-                trials = [piece.logged_by for piece in own]
-                steps = (b for a, b in zip([None, *trials], trials, strict=False) if a != b)
-                notes.append("Weights from trial " + " \u2192 ".join(steps))
-        if (room := room - len(folders)) < 0:
-            break
-    shown = (
-        _grouped(board, lines, group, view) if group else [d for ds in lines.values() for d in ds]
+class Chart(NamedTuple):
+    names: list[str]  # of the keys
+    entries: list[Entry]
+    view: View
+    group: str | None
+    statistics: bool
+
+
+class Line(NamedTuple):
+    drawn: Drawn
+    run: str | None = None  # its id. A group has none
+    is_named: bool = True  # in the legend
+
+
+def to_figure(chart: Chart, listing: Listing, traces: Traces) -> dict[str, Any]:
+    """Besides plotly's own fields, it has what the page shows around the plot."""
+    entries = [e for e in chart.entries if any(name in e.row.metrics for name in chart.names)]
+    chart, is_plain = chart._replace(entries=entries), not chart.group and not chart.names[1:]
+    statistics = listing.statistics.get(chart.names[0], []) * (chart.statistics and is_plain)
+    by_key = [
+        list(
+            _groups(chart, name, listing, traces)
+            if chart.group
+            else _runs(chart, name, statistics, traces)
+        )
+        for name in chart.names
+    ]
+    lines = by_key[0] if len(by_key) == 1 else list(_together(chart.names, by_key))
+    figure = to_plotly(chart.names[0], [line.drawn for line in lines], chart.view)
+    figure["meanings"][:0] = [describe_band(statistics)] if statistics and lines else []
+    if chart.group and lines:
+        figure["meanings"].insert(1, "The darker band is one standard deviation")
+    named = [line.drawn for line in lines if line.is_named]
+    most = limits.TAB_LEGEND if is_plain and entries[1:] else limits.LEGEND_ENTRIES
+    notes = traces.notes() + (traces.describe_lineage(entries[0]) if len(entries) == 1 else [])
+    return (
+        figure
+        | _x_axis(lines, chart.view, figure["layout"]["xaxis"])
+        | {
+            "legend": [one[:3] for one in named] if len(named) <= most else [],
+            "runs": [line.run for line in lines],
+            "note": ". ".join(notes + _notes(chart, lines, figure["data"])),
+        }
     )
-    figure = to_plotly(key, shown, view)
-    figure["layout"]["showlegend"] = bool(group) or len(shown) <= limits.TAB_LEGEND
-    if "range" in figure["layout"]["yaxis"]:
-        notes.append('Some values are off the chart. Untick "Ignore outliers" to see them')
-    return figure | {"note": ". ".join(notes) if shown else "None of the chosen runs has this key"}
 
 
-def _grouped(board: Board, lines: dict[str, list[Drawn]], group: str, view: View) -> list[Drawn]:
-    of = {name: Group((row.config.get(group, NO_VALUE),)) for name, row in board.rows.items()}
-    groups = Groups([group], ((one, None) for one in of.values()))
-    members = ((of[name], drawn.trace) for name, own in lines.items() for drawn in own)
-    combined = groups.combine(members, "std", view).items()
-    return [Drawn(groups.labels[number], *style(number), trace) for number, trace in combined]
+def _runs(chart: Chart, name: str, statistics: list[str], traces: Traces) -> Iterator[Line]:
+    """A run that is alone shows all its ranks, folds or actors, each in a colour of its own."""
+    for entry in (entry for entry in chart.entries if name in entry.row.metrics):
+        folders = entry.row.metrics[name].folders
+        is_opened = len(chart.entries) == len(chart.names) == 1 and len(folders) > 1
+        own = traces.of(entry, name, folders if is_opened else None)
+        others = {one: traces.of(entry, one, list(own)) for one in statistics}
+        for index, (run, trace) in enumerate(own.items()):
+            label = " ".join(filter(None, [entry.label, run.sub_run]))
+            colour, dash = entry.colour, (entry.dash + index) % DASHES
+            if is_opened:
+                label, (colour, dash) = run.sub_run or entry.label, look(folders.index(run))
+            edges = {one: of[run] for one, of in others.items() if run in of}
+            yield Line(Drawn(label, colour, dash, with_band(trace, edges)), entry.id)
+            for one, edge in () if is_spread(edges) else edges.items():
+                drawn = Drawn(f"{label}, {one}", colour, _DOTTED, edge._replace(marks=[]))
+                yield Line(drawn, entry.id, is_named=False)
+
+
+def _groups(chart: Chart, name: str, listing: Listing, traces: Traces) -> Iterator[Line]:
+    """A run counts once, however many ranks or folds it has."""
+
+    def group_of(entry: Entry) -> Group:
+        lacking = entry.row.run.experiment() if chart.group == EXPERIMENT else NO_VALUE
+        return Group((entry.row.config.get(str(chart.group), lacking),))
+
+    every = ((group_of(entry), entry.row.run.experiment()) for entry in listing.entries.values())
+    groups, members = Groups([str(chart.group)], every), []
+    for entry in chart.entries:
+        if own := list(traces.of(entry, name).values()):
+            mean = combine(own, None, chart.view).unbroken() if own[1:] else own[0]
+            members.append((group_of(entry), mean))
+    for number, trace in groups.combine(members, "std", chart.view).items():
+        yield Line(Drawn(groups.labels[number], *look(number), trace))
+
+
+def _together(names: list[str], by_key: list[list[Line]]) -> Iterator[Line]:
+    """A key has a dash. If there is only one run, it has a colour too."""
+    is_one_run = len({line.drawn.label for lines in by_key for line in lines}) == 1
+    for index, (name, lines) in enumerate(zip(names, by_key, strict=True)):
+        for line in lines:
+            drawn = line.drawn._replace(label=f"{name}, {line.drawn.label}", dash=index)
+            drawn = drawn._replace(label=name, colour=look(index)[0]) if is_one_run else drawn
+            yield line._replace(drawn=drawn)
+
+
+def _x_axis(lines: list[Line], view: View, axis: dict[str, Any]) -> dict[str, Any]:
+    """The page zooms within `extent`, and no closer than `finest`."""
+    first, last = whole_extent([line.drawn.trace for line in lines]) if lines else (1, 1)
+    is_step = view.x == STEP and not view.log_x
+    if is_step and (view.stop - view.start if view.is_zoomed() else last - first) < 10:
+        axis["dtick"] = 1
+    return {"extent": [first, last], "finest": 4 if is_step else None}
+
+
+def _notes(chart: Chart, lines: list[Line], data: list[dict[str, Any]]) -> list[str]:
+    start, stop = chart.view.start, chart.view.stop
+    if not chart.entries:
+        return ["None of the chosen runs has this key"]
+    places = (line.drawn.trace.x for line in lines)
+    if lines and not any(((start <= x) & (x <= stop)).any() for x in places):
+        return ["There is no point in this range"]
+    is_cut = any(one.get("meta") in (ABOVE, BELOW) for one in data)
+    return ['Some values are off the chart. Untick "Ignore outliers" to see them'] * is_cut

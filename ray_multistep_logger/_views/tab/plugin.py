@@ -30,7 +30,8 @@ class Plugin(base_plugin.TBPlugin):  # type: ignore[misc]
         )
 
     def get_plugin_apps(self) -> dict[str, Any]:
-        return dict.fromkeys(("/static/*", "/runs", "/chart", "/alerts"), self._serve)
+        routes = "/static/*", "/runs", "/chart", "/best", "/alerts", "/text"
+        return dict.fromkeys(routes, self._serve)
 
     def _serve(self, environ: Any, start_response: Any) -> Any:
         with self._lock:

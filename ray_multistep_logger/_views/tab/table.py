@@ -1,78 +1,126 @@
-"""The table of runs, as JSON."""
+"""The table of runs, as JSON. Each cell is its text, and its whole value."""
 
-import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from ..._base import limits
 from ..._reading.keys import is_shown_unasked
 from ..._reading.names import natural_order
-from ..._reading.overview import Row, differing, keys_by_name
-from ..._reading.ranking import Ranking
-from ..charts.legends import style
+from ..._reading.overview import Row
+from ..._reading.ranking import Placed, Ranking
+from ..charts.groups import EXPERIMENT
+from ..charts.legends import DASHES, shorten
+from ..wording import in_a_word, to_age, to_texts
 from .board import Board
+from .listing import Entry
 
 _TROUBLE_FIRST = ["failed", "interrupted", "running", "paused", "finished"]
 
 
-def to_table(board: Board, columns: list[str], sort: str, descending: bool) -> dict[str, Any]:
-    """`columns` are the keys whose last values are wanted."""
-    rows = list(board.rows.values())
-    names = {row.run: name for name, row in board.rows.items()}
-    keys = keys_by_name(rows)
-    numbers = {name: number for number, name in enumerate(keys)}
+def to_table(
+    board: Board, keys: list[str], sort: str, ranking: Ranking | None, *, reverse: bool
+) -> dict[str, Any]:
+    """`keys` are those whose last values are wanted. Without a ranking, `sort` names a column."""
+    listing = board.listing
+    entries = {entry.row.run: entry for entry in listing.entries.values()}
+    rows = [entry.row for entry in entries.values()]
+    keys = list(dict.fromkeys([ranking.name, *keys] if ranking else keys))
+    leading = keys + [name for name, key in listing.keys.items() if is_shown_unasked(key)]
+    if ranking:
+        placed = ranking.rank(rows, board.curves)
+    else:
+        rows.sort(key=lambda row: _place(row, sort, leading), reverse=reverse)
+        placed = [Placed(row, is_ranked=True) for row in rows]
+    columns = _columns(placed, keys, leading, listing.configs, ranking)
+    numbers = {name: number for number, name in enumerate(listing.keys)}
     key_sets: dict[tuple[int, ...], int] = {}  # the runs of a sweep mostly share one
     runs = []
-    for row in _sorted(board, rows, sort, descending):
-        key_set = key_sets.setdefault(
-            tuple(sorted(map(numbers.__getitem__, row.metrics))), len(key_sets)
-        )
-        runs.append(_describe(board, names[row.run], row, columns) | {"keySet": key_set})
+    for one, *cells in zip(placed, *(cells for _, cells in columns), strict=True):
+        own = tuple(sorted(map(numbers.__getitem__, one.row.metrics)))
+        more = {"cells": cells, "keySet": key_sets.setdefault(own, len(key_sets))}
+        runs.append(_describe(entries[one.row.run], one) | more)
+    has_experiments = len({row.run.experiment() for row in rows}) > 1
     return {
-        "keySets": list(key_sets),
-        "keys": list(keys),
-        "unasked": [name for name in keys if not is_shown_unasked(keys[name])],
-        "configs": differing(rows),
-        "columns": columns,
         "runs": runs,
-        "mostRuns": limits.TAB_RUNS,  # in one chart
+        "columns": [header for header, _ in columns],
+        "descending": ranking.highest_first if ranking else reverse,
+        "keys": list(listing.keys),
+        "keySets": list(key_sets),
+        "unasked": [name for name, key in listing.keys.items() if not is_shown_unasked(key)],
+        "statistics": list(listing.statistics.items()),
+        "configs": listing.configs,
+        "groups": list(dict.fromkeys(listing.configs + [EXPERIMENT] * has_experiments)),
+        "most": {"runs": limits.TAB_RUNS, "keys": DASHES},  # in one chart
     }
 
 
-def _describe(board: Board, name: str, row: Row, columns: list[str]) -> dict[str, Any]:
-    colour, dash = style(board.numbers[name])
-    files = (file for run in row.run.members.values() for file in run.folder.files.values())
+def _columns(
+    placed: list[Placed],
+    keys: list[str],
+    leading: list[str],
+    configs: list[str],
+    ranking: Ranking | None,
+) -> list[tuple[dict[str, Any], list[list[str]]]]:
+    """Values come before the config, which may be wider than the screen."""
+
+    def column(
+        title: str, sort: str | None, values: Sequence[Any], *, is_step: bool = False
+    ) -> Any:
+        texts = [f"{v:,}" if v is not None else "" for v in values] if is_step else to_texts(values)
+        wholes = ["" if value is None else str(value) for value in values]
+        return {"title": title, "sort": sort}, list(zip(texts, wholes, strict=True))
+
+    rows = [one.row for one in placed]
+    columns = [column("step", "step", [row.step(leading) for row in rows], is_step=True)]
+    if ranking:
+        bests, sort = [one.best for one in placed], f"key:{ranking.name}"
+        columns.append(column(f"best {ranking.name}", sort, [b and b.value for b in bests]))
+        columns.append(column("at step", None, [b and b.step for b in bests], is_step=True))
+    for key in keys:
+        is_ranked = ranking and key == ranking.name
+        values = [row.value(key) for row in rows]
+        columns.append(
+            column("last" if is_ranked else key, None if is_ranked else f"key:{key}", values)
+        )
+    return columns + [
+        column(name, f"config:{name}", [row.config.get(name) for row in rows]) for name in configs
+    ]
+
+
+def _describe(entry: Entry, placed: Placed) -> dict[str, Any]:
+    row = entry.row
+    trouble = [f"{name} is {row.value(name)}" for name in row.not_finite()]
     return {
-        "name": name,
-        "label": board.labels[name],
-        "colour": colour,
-        "dash": dash,
+        "id": entry.id,
+        "name": entry.name,
+        "label": entry.label,
+        "colour": entry.colour,
+        "dash": entry.dash,
+        "version": entry.version,
         "status": row.status,
-        "diverged": bool(row.not_finite()),
-        "age": row.last_time and time.time() - row.last_time,
-        "config": [[key, str(value)] for key, value in row.config.items()],
-        "values": [_to_json(row.value(key)) for key in columns],
+        "states": [row.status]
+        + ["diverged"] * placed.has_diverged
+        + ["not finite"] * (bool(trouble) and not placed.has_diverged)
+        + ["alerted"] * bool(row.alerts),
+        "trouble": ", ".join(trouble[:3]),
+        "reason": row.reason or "",
+        "cause": shorten(in_a_word(row.reason), 20),
         "alerts": len(row.alerts),
-        "bytes": sum(file.taken for file in files),  # a chart is fetched again when this changes
+        "age": to_age(time.time() - row.last_time) if row.last_time else "",
+        "config": [[name, str(value)] for name, value in row.config.items()],
+        "isRanked": placed.is_ranked,
+        "hasTexts": bool(entry.texts),
     }
 
 
-def _to_json(value: float | None) -> float | str | None:
-    return value if value is None or math.isfinite(value) else str(value)
-
-
-def _sorted(board: Board, rows: list[Row], sort: str, descending: bool) -> list[Row]:
-    """`sort` is "run", "status", "age", "key:<key>" or "config:<name>"."""
+def _place(row: Row, sort: str, leading: list[str]) -> Any:
     kind, _, name = sort.partition(":")
-    if kind == "key":
-        return [one.row for one in Ranking(name, descending, True).rank(rows, board.curves)]
-
-    def place(row: Row) -> Any:
-        if kind == "config":
-            value = row.config.get(name, "")
-            return isinstance(value, str), value
-        if kind == "status":
-            return not row.alerts, [*_TROUBLE_FIRST, row.status].index(row.status)
-        return -(row.last_time or 0) if kind == "age" else natural_order(row.run.name)
-
-    return sorted(rows, key=place, reverse=descending)
+    if kind == "config":
+        value = row.config.get(name, "")
+        return isinstance(value, str), value
+    if kind == "status":
+        return not row.alerts, [*_TROUBLE_FIRST, row.status].index(row.status)
+    if kind == "step":
+        return row.step(leading) or 0
+    return -(row.last_time or 0) if kind == "age" else natural_order(row.run.name)

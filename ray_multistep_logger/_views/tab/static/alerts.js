@@ -1,20 +1,21 @@
-// The dialog with one run's alerts, the latest first.
+// The dialog with why a run ended, and its alerts, the latest first.
 
-import { element, find } from "./dom.js";
-import { address, Question, Refusal } from "./server.js";
+import { element, find, setText } from "./dom.js";
+import { address, explain, Question } from "./server.js";
 
 const question = new Question();
 
 export async function showAlerts(run) {
-  const show = (...blocks) => find("#alerts").replaceChildren(...blocks);
-  find("#alerts-title").textContent = `Alerts of ${run.label}`;
+  const reason = run.reason && element("p", {}, element("b", {}, "Why it ended"), "\n", run.reason);
+  const show = (...blocks) => find("#alerts").replaceChildren(reason, ...blocks);
+  setText("#alerts-title", `Trouble in ${run.label}`);
   show("Loading\u2026");
-  find("dialog").showModal();
+  find("#alerts-dialog").showModal();
   try {
-    const answer = await question.ask(address("alerts", { run: run.name }));
+    const answer = await question.ask(address("alerts", { run: run.id }));
     if (answer) show(...answer.alerts.toReversed().flatMap(toBlocks));
   } catch (error) {
-    show(error instanceof Refusal ? error.message : "TensorBoard does not answer.");
+    show(explain(error));
   }
 }
 

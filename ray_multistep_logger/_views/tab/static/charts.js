@@ -1,22 +1,21 @@
 // The grid of charts. Only those in view are fetched and drawn.
 
 import { Card } from "./card.js";
-import { find } from "./dom.js";
-import { foundKeys, foundRuns } from "./search.js";
-import { isDrawn } from "./view.js";
+import { find, setText } from "./dom.js";
+import { loadPlotly } from "./plot.js";
+import { drawnRuns, foundKeys } from "./search.js";
+import { view } from "./view.js";
 
 const MOST_CHARTS = 2000;
-const HINT =
-  "Drag to zoom, and double-click to go back. A band reaches from the lowest to the highest " +
-  "value. \u2715 not finite, \u25bc restart, \u25c6 alert.";
 
-const cards = new Map(); // by key
+const cards = new Map(); // by their keys
 const inView = new Set();
 let runs = [];
-let version = "";
+let version = 0;
+let hasPlotly = false;
 let observer;
 
-export function startCharts() {
+export async function startCharts() {
   observer = new IntersectionObserver(
     (entries) => {
       for (const { target, isIntersecting } of entries) {
@@ -25,22 +24,33 @@ export function startCharts() {
       }
       drawCharts();
     },
-    { root: find("#charts"), rootMargin: "100px" },
+    { root: document },
   );
   let timer;
   new ResizeObserver(() => {
     clearTimeout(timer);
     timer = setTimeout(drawCharts, 150);
   }).observe(find("#grid"));
+  hasPlotly = await loadPlotly();
+  find("#no-plotly").hidden = hasPlotly;
+  drawCharts();
 }
 
 export function showCharts(table) {
-  const chosen = foundRuns(table).filter(isDrawn);
-  const drawn = chosen.slice(0, table.mostRuns);
-  runs = drawn.map((run) => run.name).sort();
-  version = String(drawn.reduce((sum, run) => sum + run.bytes, 0));
-  const keys = foundKeys(table, drawn);
-  arrange(keys.slice(0, MOST_CHARTS));
+  const chosen = drawnRuns(table);
+  const drawn = chosen.slice(0, table.most.runs);
+  runs = drawn
+    .toSorted((one, other) => one.label.localeCompare(other.label, "en", { numeric: true }))
+    .map((run) => run.id);
+  version = drawn.reduce((sum, run) => sum + run.version, 0);
+  const keys = withoutStatistics(foundKeys(table, drawn), table);
+  const most = view.together ? table.most.keys : MOST_CHARTS;
+  const some = keys.slice(0, most);
+  const charts = view.together && some.length ? [some] : some.map((key) => [key]);
+  const large = charts.filter((own) => String(own) === view.large);
+  find("main").classList.toggle("large", large.length > 0);
+  arrange(large.length ? large : charts);
+  const hasTexts = drawn.some((run) => run.hasTexts);
   const hints = [
     [!table.keys.length, "These runs have logged no scalar yet."],
     [!runs.length, "No run is chosen. Tick some in the table."],
@@ -49,39 +59,46 @@ export function showCharts(table) {
       chosen.length > runs.length,
       `Only the top ${runs.length} of ${chosen.length} runs are drawn.`,
     ],
-    [
-      keys.length > MOST_CHARTS,
-      `Only the first ${MOST_CHARTS} keys are listed. Search for others.`,
-    ],
+    [keys.length > most, `Only the first ${most} keys are drawn. Search for others.`],
+    [hasTexts, "Drag to zoom, and double-click to go back. Click a point to read its texts."],
+    [true, "Drag to zoom, and double-click to go back."],
   ];
-  find("#hint").textContent = hints.find(([applies]) => applies)?.[1] ?? HINT;
+  setText("#hint", hints.find(([applies]) => applies)[1]);
   drawCharts();
 }
 
 export function drawCharts() {
-  for (const card of inView) if (card.plot.clientWidth) card.show(runs, version);
+  for (const card of hasPlotly ? inView : []) if (card.plot.clientWidth) card.show(runs, version);
+}
+
+// A key's own chart has its statistics.
+function withoutStatistics(keys, table) {
+  if (!view.statistics || view.group || view.together) return keys;
+  const found = new Set(keys);
+  const inBands = new Set(table.statistics.flatMap(([key, own]) => (found.has(key) ? own : [])));
+  return keys.filter((key) => !inBands.has(key));
 }
 
 // Cards that stay are not moved, so they keep the focus.
-function arrange(keys) {
-  const wanted = new Set(keys);
-  for (const [key, card] of cards) {
-    if (wanted.has(key)) continue;
+function arrange(charts) {
+  const wanted = new Set(charts.map(String));
+  for (const [id, card] of cards) {
+    if (wanted.has(id)) continue;
     observer.unobserve(card.element);
     inView.delete(card);
-    cards.delete(key);
+    cards.delete(id);
     card.hide();
     card.element.remove();
   }
   let next = null;
-  for (const key of keys.toReversed()) {
-    if (!cards.has(key)) {
-      const card = new Card(key);
-      cards.set(key, card);
+  for (const keys of charts.toReversed()) {
+    if (!cards.has(String(keys))) {
+      const card = new Card(keys);
+      cards.set(card.id, card);
       card.element.card = card;
       find("#grid").insertBefore(card.element, next);
       observer.observe(card.element);
     }
-    next = cards.get(key).element;
+    next = cards.get(String(keys)).element;
   }
 }

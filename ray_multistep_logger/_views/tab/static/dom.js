@@ -2,6 +2,12 @@
 
 export const find = (selector) => document.querySelector(selector);
 
+const DASHES = ["none", "6 4", "2 3", "7 3 2 3", "11 3 2 3", "11 4"];
+
+export function setText(selector, text) {
+  if (find(selector).textContent !== text) find(selector).textContent = text;
+}
+
 export function element(tag, attributes = {}, ...children) {
   const isSvg = tag === "svg" || tag === "line";
   const made = isSvg
@@ -13,6 +19,12 @@ export function element(tag, attributes = {}, ...children) {
   }
   made.append(...children);
   return made;
+}
+
+// A piece of a curve's line.
+export function swatch(stroke, dash) {
+  const line = element("line", { x2: 24, y1: 4, y2: 4, stroke, "stroke-dasharray": DASHES[dash] });
+  return element("svg", { class: "swatch", "aria-hidden": true }, line);
 }
 
 // Replaces children that have changed. The focus goes back to the element of the same `data-id`.

@@ -3,20 +3,29 @@
 const DEFAULTS = {
   search: "",
   smoothing: 0,
-  group: "",
-  lineage: false,
-  time: false,
+  x: "step",
+  logX: false,
   log: false,
   fit: true,
+  group: "",
+  together: false,
+  statistics: true,
+  checkpoints: false,
+  lineage: false,
   filter: "",
+  state: "",
   sort: "run",
-  descending: false,
-  drawn: true, // whether a run is drawn, unless it is one of the exceptions
+  reverse: false,
+  last: false,
+  drawn: true, // whether a run is drawn, unless its id is one of the exceptions
   exceptions: [],
-  zooms: [], // each is [key, start, stop]
+  zooms: [], // each is [chart, start, stop]
+  large: "", // the one chart that fills the page
+  reading: [], // the run, the key and the step of the table or text that is open
 };
 const PREFIX = "multistep=";
 const listeners = [];
+let changedLast = "";
 
 export const view = read();
 
@@ -24,6 +33,7 @@ export function onChange(listener) {
   listeners.push(listener);
 }
 
+// Changes of one thing in a row, such as the letters of a word, are one step for the Back button.
 export function change(values) {
   Object.assign(view, values);
   const chosen = Object.entries(view).filter(([name, value]) => !same(value, DEFAULTS[name]));
@@ -31,21 +41,33 @@ export function change(values) {
   const others = parts().filter((part) => !part.startsWith(PREFIX));
   const address = new URL(parent.location.href);
   address.hash = [...others, ...(chosen.length ? [ours] : [])].join("&");
-  parent.location.replace(address);
+  const changed = String(Object.keys(values));
+  parent.location[changed === changedLast ? "replace" : "assign"](address);
+  changedLast = changed;
   for (const listener of listeners) listener();
 }
 
-// A guess, for the first order of a sort.
-export const isHigherBetter = (sort) =>
-  /^key:.*(acc|score|reward|return|f1|auc|bleu)[^/]*$/i.test(sort) && !/loss/i.test(sort);
+export const isDrawn = (run) => view.drawn !== view.exceptions.includes(run.id);
 
-export const isDrawn = (run) => view.drawn !== view.exceptions.includes(run.name);
+export function setDrawn(runs, drawn) {
+  const ids = new Set(runs.map((run) => run.id));
+  const others = view.exceptions.filter((id) => !ids.has(id));
+  change({ exceptions: drawn === view.drawn ? others : [...others, ...ids] });
+}
+
+export function drawOnly(runs) {
+  change({ drawn: false, exceptions: runs.map((run) => run.id) });
+}
+
+export const rankedKey = () => (view.sort.startsWith("key:") ? view.sort.slice(4) : undefined);
+
+export const ranking = () => ({ sort: view.sort, reverse: view.reverse, last: view.last });
 
 parent.addEventListener("hashchange", () => {
-  if (parts().some((part) => part.startsWith(PREFIX)) && !same(view, read())) {
-    Object.assign(view, read());
-    for (const listener of listeners) listener();
-  }
+  if (same(view, read())) return;
+  Object.assign(view, read());
+  changedLast = "";
+  for (const listener of listeners) listener();
 });
 
 function parts() {

@@ -1,0 +1,39 @@
+// One run's row of the table.
+
+import { showAlerts } from "./alerts.js";
+import { count, element, swatch } from "./dom.js";
+import { change, drawOnly, isDrawn, setDrawn } from "./view.js";
+
+// `filled` tells which of its cells have a column.
+export function toRow(run, filled) {
+  const button = (kind, title, onclick, ...children) =>
+    element("button", { class: kind, title, "data-id": `${kind} ${run.id}`, onclick }, ...children);
+  const box = element("input", {
+    type: "checkbox",
+    "aria-label": `Draw ${run.label}`,
+    "data-id": `box ${run.id}`,
+    checked: isDrawn(run) ? "" : undefined,
+    onchange: () => setDrawn([run], !isDrawn(run)),
+  });
+  const line = swatch(run.colour, run.dash);
+  const name = button("name", `Draw only ${run.name}`, () => drawOnly([run]), line, run.label);
+  const trouble = run.states.find((state) => ["diverged", "not finite"].includes(state));
+  const cause = run.alerts ? count(run.alerts, "alert") : run.cause;
+  const status = [
+    element("span", { class: run.status }, run.status),
+    trouble && element("span", { class: trouble, title: run.trouble }, `, ${trouble}`),
+    cause && button(run.alerts ? "alerts" : "cause", run.reason, () => showAlerts(run), cause),
+    run.hasTexts && button("texts", undefined, () => change({ reading: [run.id] }), "texts"),
+  ];
+  return element(
+    "tr",
+    {},
+    element("td", {}, box),
+    element("td", {}, name),
+    element("td", {}, ...status.filter(Boolean)),
+    element("td", { title: "Since the last point" }, run.age),
+    ...run.cells
+      .filter((_, index) => filled[index])
+      .map(([text, title]) => element("td", { class: "number", title }, text)),
+  );
+}
