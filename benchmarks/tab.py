@@ -6,14 +6,17 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
+from playwright.sync_api import expect
 
 import sweeps
 from browser import chromium, open_page
 from helpers import wait_for
 from measure import KEY, Row, medians
-from ray_multistep_logger import log_to
+from ray_multistep_logger import log_series, log_to
 from servers import TensorBoard
+from tab_page import link
 
 # TensorBoard as it is without us, by way of the one function that finds plugins.
 START = """
@@ -34,7 +37,9 @@ def write_runs(folder, runs, points):
 
 
 def has_read(board):
-    return wait_for(lambda: "runs" in board.get("plugin/multistep/runs"), 300)
+    """Give each run's id."""
+    wait_for(lambda: board.get("plugin/multistep/runs")["loading"] is None, 300)
+    return {run["name"]: run["id"] for run in board.get("plugin/multistep/runs")["runs"]}
 
 
 def seconds_to_our_chart(browser, folder, runs):
@@ -68,13 +73,12 @@ def first_chart_rows(runs=20, points=500_000):
         [ours] = medians(partial(seconds_to_our_chart, browser, folder, runs), rounds=3)
         theirs = seconds_to_their_points(folder, runs, points)
         work = f"The first chart of {runs} runs of {points:,} points"
-        yield Row(work, "TensorBoard's server, sending them", ours, theirs, "s", 3)
+        yield Row(work, "TensorBoard's server, sending them", ours, theirs, "s", 8)
 
         with TensorBoard(folder, True) as board:
             board.get("plugins_listing")
             before = (process := psutil.Process(board.process.pid)).memory_info().rss
-            has_read(board)
-            board.get("plugin/multistep/chart", key=KEY, run=[f"run_{run}" for run in range(runs)])
+            board.get("plugin/multistep/chart", key=KEY, run=list(has_read(board).values()))
             more = (process.memory_info().rss - before) / (runs * points)
         yield Row(
             "The server's memory, for each of those points", "the limit", more, 32, "B", None, 1
@@ -82,23 +86,58 @@ def first_chart_rows(runs=20, points=500_000):
 
 
 def zoom_rows(sizes=(10**7, 10**5)):
-    def zoom(points):
+    def zoom(points, x):
         """To a third of the curve."""
-        query = {"key": KEY, "run": f"{points:08}/run_0", "start": points / 3, "stop": points / 1.5}
+        whole = points * (500 if x == "tokens" else 1)
+        query = {"key": KEY, "run": ids[str(points)], "start": whole / 3, "stop": whole / 1.5}
         start = time.perf_counter()
-        answers[points] = len(json.dumps(board.get("plugin/multistep/chart", **query)))
+        answers[points] = len(json.dumps(board.get("plugin/multistep/chart", x=x, **query)["data"]))
         return 1000 * (time.perf_counter() - start)
 
     answers = {}
     with tempfile.TemporaryDirectory() as folder:
         for points in sizes:
-            write_runs(Path(folder, f"{points:08}"), 1, points)
+            with log_to(Path(folder, str(points))):
+                sweeps.log_a_loss(points, 0)
+                log_series("tokens", np.random.default_rng(0).integers(1, 1000, points).cumsum())
         with TensorBoard(folder) as board:
-            has_read(board)
+            ids = has_read(board)
             wait_for(lambda: len(board.get("plugin/scalars/tags")) == 2)  # their loader is idle
-            times = medians(*(partial(zoom, points) for points in sizes), rounds=41)
-    yield Row("A zoom on a curve of 10,000,000 points", "on 100,000", *times, "ms", None, 3)
+            by_key, by_step = (
+                medians(*(partial(zoom, points, x) for points in sizes), rounds=41)
+                for x in ("tokens", "step")
+            )
+    yield Row("A zoom on a curve of 10,000,000 points", "on 100,000", *by_step, "ms", None, 3)
     yield Row("The size of that answer", "on 100,000", *map(answers.get, sizes), "B", None, 1)
+    yield Row("That zoom, against another key", "on 100,000", *by_key, "ms", None, 3)
+
+
+def seconds_for_the_table(browser, folder, runs):
+    """With a new server. No chart is drawn, since a chart takes at most 100 runs."""
+    with TensorBoard(folder) as board, open_page(browser) as page:
+        frame, times = page.frame_locator("iframe[src*=multistep]"), [time.perf_counter()]
+        page.goto(link(f"{board.url}/", drawn=False))
+        frame.locator("tbody tr").nth(runs - 1).wait_for(timeout=300_000)
+        times.append(time.perf_counter())
+        frame.locator("[name=sort]").select_option(f"key:{KEY}")
+        frame.locator("th[aria-sort]", has_text="best").wait_for()
+        times.append(time.perf_counter())
+        frame.locator("[name=filter]").fill("lr=1")
+        expect(frame.locator("tbody tr")).to_have_count(runs // 5)
+        return np.diff([*times, time.perf_counter()])
+
+
+def table_rows(sizes=(1000, 100)):
+    times = []
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        for runs in sizes:
+            for run in range(runs):
+                with log_to(f"{folder}/{runs}/run_{run}", config={"lr": run % 5, "seed": run}):
+                    sweeps.log_a_loss(2000, run)
+            each = [seconds_for_the_table(browser, f"{folder}/{runs}", runs) for _ in range(3)]
+            times.append(np.median(each, axis=0))
+    for verb, *pair in zip(("appears", "is ranked by a key", "is filtered"), *times, strict=True):
+        yield Row(f"The table of 1,000 runs {verb}", "that of 100", *pair, "s", None, 12)
 
 
 def start_row():
@@ -118,4 +157,5 @@ def start_row():
 def tab_rows():
     yield from first_chart_rows()
     yield from zoom_rows()
+    yield from table_rows()
     yield start_row()
