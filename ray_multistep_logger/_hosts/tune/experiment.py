@@ -59,8 +59,9 @@ class Experiment:
         for tracker in options.trackers:
             if tracker.replaces in given:
                 warn(
-                    f"{type(tracker).__name__} gives all that Ray's {tracker.replaces} does, and "
-                    f"with both, each trial has two runs. Remove {tracker.replaces} from callbacks."
+                    f"with both {type(tracker).__name__} and Ray's {tracker.replaces}, each trial "
+                    f"has two runs. Remove {tracker.replaces} from callbacks, unless you need it "
+                    "to upload checkpoints, which ours does not do."
                 )
 
     def start_trial(self, trial: Any) -> None:
