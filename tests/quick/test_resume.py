@@ -87,6 +87,17 @@ def test_any_mark_can_be_resumed_even_if_its_curves_were_hidden(tmp_path):
     assert_all_readers_show(tmp_path, {"a": [*line(range(5)), (5, -1)]})
 
 
+def test_a_run_that_was_moved_with_its_checkpoints(tmp_path, warned):
+    with log_to(tmp_path / "old/run"):
+        log("a", 0)
+        mark_checkpoint(tmp_path / "old/saved/1")
+        log("a", -1)
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    with log_to(new / "run", resume=new / "saved/1"):
+        log("a", 1)
+    assert (curves(new / "run"), warned()) == ({"a": line(range(2))}, [])
+
+
 def test_spellings_of_one_name(tmp_path, monkeypatch, warned):
     monkeypatch.chdir(tmp_path)
     os.symlink("saved/1", "last")

@@ -14,7 +14,7 @@ from ..._files.logs import ROW
 from ..._recording import router
 from ..._runs.checkpoints import Checkpoint
 from ..._runs.driver import Driver
-from ..._runs.journal.marks import Curves, Mark
+from ..._runs.journal.marks import FOUND_BY, Curves, Mark
 from ..._runs.mark_files import stored_marks
 
 
@@ -54,20 +54,26 @@ def to_whole_name(text: str) -> str:
 
 
 def ways_to_find(reached: CheckpointReached, home: Location) -> dict[str, str | None]:
-    is_here = home.remote is None and "://" not in str(reached.checkpoint)
-    path = (
-        os.path.relpath(str(reached.checkpoint), os.path.realpath(home.path)) if is_here else None
-    )
-    return {"typed": reached.typed, "path": path}
+    return {"typed": reached.typed, "path": _from_run(str(reached.checkpoint), home)}
+
+
+def _from_run(name: str, home: Location) -> str | None:
+    is_here = home.remote is None and "://" not in name
+    return os.path.relpath(name, os.path.realpath(home.path)) if is_here else None
 
 
 def find_checkpoint(driver: Driver, typed: str) -> Checkpoint:
-    """A relative name also finds the latest that ends with it, as from another directory."""
+    """A relative name also finds the latest that ends with it, as from another directory.
+
+    A run's folder may have been moved together with its checkpoints.
+    """
     if driver.mark_files(driver.home).find(whole := to_whole_name(typed)):
         return Checkpoint(whole)
     marks = driver.store.fetch(lambda: stored_marks(driver.home)) or {}
     names = sorted(marks, key=lambda name: marks[name].at, reverse=True)
-    if same := [name for name in names if name.endswith(os.sep + os.path.normpath(typed))]:
+    ways = {name: marks[name].states.get(FOUND_BY, {}).get("path") for name in names}
+    same = [name for name in names if name.endswith(os.sep + os.path.normpath(typed))]
+    if same := same or [n for n in names if ways[n] and ways[n] == _from_run(whole, driver.home)]:
         return Checkpoint(same[0])
     shown = [name.removeprefix(os.path.realpath(".") + os.sep) for name in names]
     warn(
