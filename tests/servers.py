@@ -104,9 +104,9 @@ class GoogleBucket(_Server):
 
 
 class TensorBoard(_Server):
-    def __init__(self, folder, load_fast=True, *flags, port=0, variables=()):
+    def __init__(self, folder, load_fast=True, *flags, port=0, variables=(), python=sys.executable):
         self.command = (
-            *("env", *variables, sys.executable, "-m", "tensorboard.main", *flags),
+            *("env", *variables, python, "-m", "tensorboard.main", *flags),
             *("--host=127.0.0.1", f"--port={port}"),
             *(f"--logdir={folder}", f"--load_fast={str(load_fast).lower()}", "--reload_interval=1"),
         )

@@ -10,23 +10,26 @@ import pytest
 
 from helpers import pip
 from readers import curves
+from servers import TensorBoard
+from tab_page import link
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_quickstart_and_shows_it(tmp_path, monkeypatch, source):
+def test_an_installed_copy_runs_two_examples_and_shows_them(tmp_path, monkeypatch, visit, source):
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.chdir(tmp_path)
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         pip(sys.executable, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
-        [requirement] = tmp_path.glob("dist/*.whl")
-        assert "ray_multistep_logger/py.typed" in zipfile.ZipFile(requirement).namelist()
+        [wheel] = tmp_path.glob("dist/*.whl")
+        requirement = wheel.as_uri()
+        assert "ray_multistep_logger/py.typed" in zipfile.ZipFile(wheel).namelist()
 
     subprocess.run([sys.executable, "-m", "venv", "env"], check=True)
-    pip("env/bin/python", "install", requirement)
+    pip("env/bin/python", "install", f"ray-multistep-logger[view] @ {requirement}")
     shutil.copy(ROOT / "examples/quickstart.py", tmp_path)
     subprocess.run([tmp_path / "env/bin/python", "quickstart.py"], check=True)
 
@@ -35,4 +38,13 @@ def test_an_installed_copy_runs_the_quickstart_and_shows_it(tmp_path, monkeypatc
     assert [len(curves(trial)["batch/loss"]) for trial in trials] == [2000] * 3
     shown = subprocess.check_output(["env/bin/multistep", "show", "results"], text=True)
     assert shown.startswith("3 runs: 3 finished")
+
+    shutil.copy(ROOT / "examples/actors.py", tmp_path)
+    subprocess.run([tmp_path / "env/bin/python", "actors.py"], check=True)
+    ranked = ["env/bin/multistep", "show", "results/bandit", "--max", "reward"]
+    assert f"{tmp_path}/results/bandit/checkpoints/" in subprocess.check_output(ranked, text=True)
+    with TensorBoard("results/bandit", python=tmp_path / "env/bin/python") as board:
+        tab = visit(link(f"{board.url}/", search="reward"))
+        assert [len(line["x"]) for line in tab.lines("reward").values()] == [200, 200]
+        tab.page.close()
     shutil.rmtree("env")
