@@ -69,7 +69,7 @@ def leave_marks(folder):
             log_text("text", "first")
             set_step(7)
             run.report({"score": 1}, checkpoint="saved")
-            log("counted", -1)
+            log("counted", -1, 8)
         run.end("failed")
         shutil.copytree(Path(scratch, "train"), folder / "train")
 
@@ -261,6 +261,30 @@ def save_a_tuner_and_a_trainer(folder):
     shutil.copy(on_a_cluster(train, for_tune) / "tuner.pkl", folder)
 
 
+def leave_a_script(folder):
+    """A block with checkpoints, statistics, a table and a rule, which has resumed and failed."""
+    import contextlib
+
+    from ray_multistep_logger import aggregate, log, log_series, log_table, log_to, mark_checkpoint
+    from ray_multistep_logger.alerts import Spike
+
+    with tempfile.TemporaryDirectory() as scratch:
+        run, rule = Path(scratch, "script"), Spike("loss", window=8)
+        for losses, resume in ({0: 3, 1: 1, 2: 9}, None), ({2: 2}, run / "loss_1"):
+            options = {"config": {"lr": 2}, "resume": resume, "alerts": [rule]}
+            with contextlib.suppress(KeyError), log_to(run, **options):
+                aggregate("reward", ["mean", "p100"])
+                for step, loss in losses.items():
+                    log("loss", loss)
+                    log_series("reward", [0, 2 * loss], step)
+                    log_table("samples", [{"answer": "007", "loss": loss}])
+                    mark_checkpoint(run / f"loss_{loss}")
+                    (run / f"loss_{loss}").write_text("weights")
+                raise KeyError("data")
+        shutil.copytree(run, folder / "script")
+    (folder / "spike.pkl").write_bytes(pickle.dumps(rule))
+
+
 def leave_blocks(folder):
     log_a_bit_of_everything(folder / "everything")
     leave_notes(folder / "noted")
@@ -274,8 +298,10 @@ def main(folder, *names):
     stay_on_loopback()
     folder = Path(folder).absolute()
     os.chdir("/tmp")  # pickles hold absolute paths
+    os.environ["RAY_TQDM_PATCH_PRINT"] = "0"  # or else our `on_alert=print` cannot be pickled
     makers = [
         leave_blocks,
+        leave_a_script,
         leave_marks,
         leave_killed_runs,
         pickle_functions,

@@ -20,11 +20,14 @@ from ray_multistep_logger import (
     export,
     log,
     log_to,
+    read_checkpoints,
     read_scalars,
+    read_table,
     set_step,
     sub_run,
     summarize,
 )
+from ray_multistep_logger.alerts import Spike
 from ray_multistep_logger.integrations.wandb import _SETTINGS
 from readers import assert_all_readers_show, curves
 from samples import STORES, log_a_bit_of_everything, watched
@@ -35,6 +38,7 @@ RELEASES = sorted(DATA.glob("0.*"))
 each_release = pytest.mark.parametrize("stored", RELEASES, ids=lambda p: p.name)
 since_0_2 = pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda p: p.name)
 since_0_3 = pytest.mark.parametrize("stored", RELEASES[2:], ids=lambda p: p.name)
+since_0_4 = pytest.mark.parametrize("stored", RELEASES[3:], ids=lambda p: p.name)
 
 
 def load(file):
@@ -283,3 +287,17 @@ def test_the_adapters_of_frameworks(tmp_path, stored):
         transformers.on_log(None, state, None, {"loss": 2})
     assert curves(tmp_path) == {"a": [(1, 1)], "train/loss": [(2, 2)]}
     assert rllib._address.run.startswith("model_")
+
+
+@since_0_4
+def test_a_scripts_checkpoints_table_and_reason_and_it_resumes(tmp_path, stored, warned):
+    run = shutil.copytree(stored / "script", tmp_path / "moved")
+    found = read_checkpoints(run, "reward/p100")[["checkpoint", "value"]].to_numpy().tolist()
+    assert found == [[f"{run}/loss_{loss}", 2 * loss] for loss in (3, 1, 2)]
+    assert read_table(run, "samples")["answer"].tolist() == ["007"] * 3
+    assert set(summarize(run)["reason"]) == {"KeyError: 'data'"}
+    rule = load(stored / "spike.pkl")
+    assert rule == Spike("loss", window=8)
+    with log_to(run, resume=run / "loss_1", alerts=[rule]):
+        log("loss", 0.5)
+    assert (curves(run)["loss"], warned()) == ([(0, 3), (1, 1), (2, 0.5)], [])
