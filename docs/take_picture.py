@@ -31,15 +31,17 @@ def screenshot(url, prepare, **options):
 def tab(folder):
     def choose(page):
         frame = page.frame_locator("iframe[src*=multistep]")
-        for trial in (0, 1, 3, sweep.SPIKED, sweep.DIVERGED):
-            if trial:
-                frame.get_by_label(f"Draw {sweep.label(trial)}").check()
-            else:
-                frame.get_by_role("button", name=sweep.label(trial)).click()
+        frame.get_by_role("button", name=sweep.label(2)).click()
+        for trial in (1, 3, sweep.SPIKED, sweep.DIVERGED):
+            frame.get_by_label(f"Draw {sweep.label(trial)}").check()
+        frame.get_by_label("Sort by").select_option("key:val/loss")
+        frame.get_by_label("Checkpoints").check()
 
-    sweep.write_sweep(folder)
+    sweep.write_sweep(folder := f"{folder}/sweep")
     with TensorBoard(folder) as board:
-        return screenshot(f"{board.url}/#multistep", choose)
+        return screenshot(
+            f"{board.url}/#multistep", choose, viewport={"width": 1500, "height": 860}
+        )
 
 
 def spike(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from helpers import wait_for
-from ray_multistep_logger import log_series, log_to
+from ray_multistep_logger import log_series, log_to, mark_checkpoint
 from ray_multistep_logger._hosts.plain.local_run import LocalRun
 from ray_multistep_logger._recording import router
 from ray_multistep_logger._runs.options import Options
@@ -30,7 +30,7 @@ def final_loss(trial):
     return 0.3 + 0.25 * abs(trial % 5 - 2) + trial / 500
 
 
-def train(trial):
+def train(trial, home):
     rng, count = np.random.default_rng(trial), 200_000 if trial == SPIKED else 20_000
     steps = np.arange(count) * (200_000 // count)
     curve = final_loss(trial) + 2.5 * np.exp(-steps / (45_000 - 7000 * (trial % 5)))
@@ -38,9 +38,12 @@ def train(trial):
     loss[steps == SPIKE] = 6
     if trial == DIVERGED:
         loss[14_000:] = math.nan
-    log_series("train/loss", loss, steps)
-    epochs = np.arange(20)
-    log_series("val/loss", final_loss(trial) + 2 * (1 - epochs / 19) ** 3, epochs)
+    for epochs in np.arange(20).reshape(4, 5):
+        part = slice(epochs[0] * count // 20, (epochs[-1] + 1) * count // 20)
+        log_series("train/loss", loss[part], steps[part])
+        log_series("val/loss", final_loss(trial) + 2 * (1 - epochs / 19) ** 3, epochs)
+        mark_checkpoint(saved := home / f"epoch_{epochs[-1]}")
+        saved.mkdir()
 
 
 def write_sweep(folder):
@@ -50,14 +53,14 @@ def write_sweep(folder):
         if trial == RUNNING:
             local = LocalRun(str(home), Options())
             with router.block(local.recorder):
-                train(trial)
+                train(trial, home)
                 local.close_as("running")
             continue
         alerts = []
         rules = [NotFinite(), *[Stalled(0.2)] * (trial == STALLED)]
         try:
             with log_to(home, alerts=rules, on_alert=alerts.append):
-                train(trial)
+                train(trial, home)
                 if trial == STALLED:
                     load_batch(alerts)
                 if trial == DIVERGED:
