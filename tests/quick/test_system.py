@@ -251,6 +251,14 @@ def test_a_wrong_value_or_a_missing_extra_is_refused_at_the_start(make, monkeypa
     assert not os.path.exists("x")
 
 
+# The lowest nvidia-ml-py that we support has only the first.
+TEMPERATURES = [
+    name
+    for name in ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV")
+    if hasattr(pynvml, name)
+]
+
+
 @pytest.fixture
 def nvml(monkeypatch):
     """Four GPUs whose readings tell their index. The last is a MIG slice, and the third is lost."""
@@ -271,7 +279,7 @@ def nvml(monkeypatch):
         "nvmlDeviceGetMemoryInfo": lambda gpu, version: SimpleNamespace(used=gpu << 20),
         "nvmlDeviceGetMigMode": lambda gpu: [0, 0],
         "nvmlDeviceGetPowerUsage": lambda gpu: 1000 * gpu,
-        "nvmlDeviceGetTemperatureV": lambda gpu, sensor: gpu,
+        TEMPERATURES[-1]: lambda gpu, sensor: gpu,
     }.items():
         monkeypatch.setattr(pynvml, name, function)
     gpus._count.cache_clear()
@@ -298,7 +306,7 @@ def test_only_its_own_gpus(nvml, monkeypatch, from_ray, visible, own):
 
 
 def test_a_function_that_the_library_lacks_loses_only_its_own_reading(nvml, monkeypatch):
-    for name in ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"):
+    for name in TEMPERATURES:
         monkeypatch.delattr(pynvml, name)
     values = []
     with pytest.raises(AttributeError):
