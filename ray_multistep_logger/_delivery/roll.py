@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._base import limits
 from .._base.trouble import some_of, warn_once
 from . import transport
-from .mailbox import MultiStepMailbox
+from .mailbox import Address, MultiStepMailbox
 
 
 class Ask(Enum):
@@ -58,10 +58,10 @@ class RollMailbox(MultiStepMailbox):
         self._bells: dict[int, Any] = {}
         self._is_complete_at = time.monotonic() + limits.ENROL_AGAIN * is_replacement
 
-    def enrol(self, process: Process) -> tuple[Any, ...]:
+    def enrol(self, process: Process, only_in: Address | None = None) -> tuple[Any, ...]:
         """Give the address, the actor's number in its class and a bell, until the block ends."""
         with self._changed:
-            if self._ask is Ask.END:
+            if self._ask is Ask.END or only_in not in (None, self._settings):
                 return ()
             self._answers[process] = self._number
             numbers = self._numbers.setdefault(process.kind, {})

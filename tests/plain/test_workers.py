@@ -25,6 +25,7 @@ from ray_multistep_logger import (
     summarize,
     timed,
 )
+from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger.alerts import RunFailed, Stalled
 from readers import curves
 from tuning import run
@@ -187,18 +188,29 @@ def test_a_second_block_and_one_in_a_trial_are_refused_and_a_trial_keeps_its_run
 
 def test_a_driver_that_is_an_actor_is_killed_and_its_workers_outlive_it(tmp_path):
     def drive(worker, resume):
+        save_warnings(tmp_path / "warnings")
         with log_to(tmp_path / "run", workers=True, resume=resume):
             ray.get(worker.do.remote(log_series, "a", [2, 3] if resume else [0, 1]))
+            if resume:
+                wait_for(lambda: not ray.get(idle.do.remote(is_on_a_roll)))
+            else:
+                ray.get(idle.do.remote(log, "b", 0))
             mark_checkpoint("saved")
             if first_time(tmp_path / "killed"):
                 ray.get(worker.do.remote(log, "a", -1))
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    worker = Actor.remote()
+    def is_on_a_roll():
+        return "multistep roll" in [thread.name for thread in threading.enumerate()]
+
+    worker, idle = Actor.remote(), Actor.remote()
+    # So it is called by the second block before it has looked for a new mailbox by itself.
+    ray.get(worker.do.remote(lambda: setattr(_limits, "SEND_PAUSE", 30)))
     with pytest.raises(ray.exceptions.RayActorError):
         ray.get(Actor.remote().do.remote(drive, worker, None))
-    ray.get(ray.remote(num_cpus=0)(drive).remote(worker, "saved"))
-    assert curves(tmp_path / "run") == {"a": line(range(4))}
+    ray.get(Actor.remote().do.remote(drive, worker, "saved"))
+    assert curves(tmp_path / "run") == {"a": line(range(4)), "b": line([0])}
+    assert "did not answer" not in (tmp_path / "warnings").read_text()
 
 
 def test_ray_datas_workers(tmp_path):

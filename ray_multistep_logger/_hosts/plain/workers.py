@@ -53,7 +53,7 @@ class Member:
     def __init__(self, mailbox: str) -> None:
         self._name, self._mailbox = mailbox, MailboxClient(mailbox)
         self._process = Process(*transport.current.process())
-        self._is_enrolled, self._was_used = False, True
+        self._is_enrolled, self._was_used, self._has_lost_mailbox = False, True, False
         self._free_lanes: list[Lane] = []
         if transport.current.find(mailbox) is not None:
             is_decided = threading.Event()
@@ -62,6 +62,10 @@ class Member:
             is_decided.wait()
 
     def is_enrolled(self) -> bool:
+        """A call from the next block may come before `_enrol_again` has found that block."""
+        if self._is_enrolled and self._has_lost_mailbox:
+            settings = MailboxClient(self._name).ask("settings")
+            return settings is None or Address(*settings) == self._sender.address
         return self._is_enrolled
 
     def enter(self, source: Source | None = None) -> router.Entered:
@@ -133,14 +137,14 @@ class Member:
 
     def _enrol_again(self) -> list[Any]:
         """The mailbox has died. The block may replace it, or may have died too."""
-        deadline = time.monotonic() + limits.FLUSH_PATIENCE
+        deadline, self._has_lost_mailbox = time.monotonic() + limits.FLUSH_PATIENCE, True
         while time.monotonic() < deadline and transport.current.is_running():
-            if (answer := self._mailbox.ask("enrol", self._process)) is None:
-                time.sleep(limits.SEND_PAUSE)
-            elif answer and Address(*answer[0]) == self._sender.address:
+            if answer := self._mailbox.ask("enrol", self._process, self._sender.address):
+                self._has_lost_mailbox = False
                 return list(answer[2])
-            else:
+            if answer is not None:
                 break
+            time.sleep(limits.SEND_PAUSE)
         self._is_enrolled = False
         self._sender.recorder.abandon()
         return []
