@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 def test_an_installed_copy_runs_two_examples_and_shows_them(tmp_path, monkeypatch, visit, source):
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.chdir(tmp_path)
-    requirement = f"git+{ROOT.as_uri()}"
+    requirement = f"git+file://localhost{ROOT}"  # after a name, an older pip wants a host
     if source == "wheel":
         pip(sys.executable, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
         [wheel] = tmp_path.glob("dist/*.whl")
