@@ -359,6 +359,7 @@ def test_each_job_of_a_hydra_multirun_gets_its_own_folder(tmp_path):
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.release
 def test_all_ranks_of_a_torch_trainer_is_the_loss_of_the_whole_batch(tmp_path):
     import ray.train
     import torch

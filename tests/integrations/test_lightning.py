@@ -151,6 +151,7 @@ def test_hyperparameters_that_come_too_late_for_the_row_are_named(tmp_path, warn
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.release
 def test_an_epochs_loss_that_is_logged_after_its_checkpoint_survives_a_crash(tmp_path):
     def train(config):
         from ray.tune.integration.pytorch_lightning import TuneReportCheckpointCallback

@@ -179,6 +179,7 @@ def test_inside_a_tune_trial_ranks_show_under_the_trial(tmp_path, with_tune_call
         assert curves(folder, results=True)["ray/tune/score"] == [(1, case)]
 
 
+@pytest.mark.long
 def test_each_fit_of_a_trial_goes_to_the_sub_run_that_it_is_called_in(tmp_path):
     def trial(config):
         for fold in range(2):
@@ -195,6 +196,7 @@ def test_each_fit_of_a_trial_goes_to_the_sub_run_that_it_is_called_in(tmp_path):
     assert len(json.loads(multistep("show", "--json", folder))) == 1
 
 
+@pytest.mark.long
 def test_a_forgotten_callback_names_the_fix(tmp_path):
     def loop():
         save_warnings(tmp_path / "warnings")

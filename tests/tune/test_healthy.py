@@ -44,6 +44,7 @@ def keep_logging(seconds):
     wait_for(lambda: log("loss", 1) or time.monotonic() > until)
 
 
+@pytest.mark.long
 def test_waiting_for_resources_a_slow_setup_and_a_reused_actor(healthy):
     class Model(tune.Trainable):
         def setup(self, config):

@@ -268,6 +268,7 @@ def test_a_writer_on_s3_stores_at_flush_and_at_exit_whatever_was_imported_first(
     assert (copy / "00000/default/tensors.tsv").read_text() == "1.0\t1.0\n" * 2
 
 
+@pytest.mark.long
 def test_a_block_keeps_its_tasks_points_if_ray_is_shut_down_inside_it(tmp_path):
     source = """
         import ray
