@@ -50,7 +50,8 @@ def test_quickstart(example):
     assert f"tensorboard --logdir {folders[0].parent}\n" in output
     assert "/#multistep" in output
     advice = shlex.split(re.search("multistep (show .*)", output)[1])
-    assert multistep(*advice).startswith("3 runs: 3 finished. Highest epoch/accuracy first.")
+    heading = "3 runs: 3 finished. Highest epoch/accuracy first, by its best value.\n"
+    assert multistep(*advice).startswith(heading)
     assert [readers.hparams(folder) for folder in folders] == [
         {"lr": lr} for lr in (0.02, 0.06, 0.2)
     ]
@@ -79,9 +80,9 @@ def test_beside_mlflow(example, tmp_path):
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("descent").experiment_id])
     tracked = [client.get_metric_history(run.info.run_id, "loss") for run in runs]
-    assert sorted(sorted((m.step, m.value) for m in history) for history in tracked) == sorted(
-        curves(folder)["loss"] for folder in folders
-    )
+    # MLflow has them in float64, and an event file in float32.
+    rounded = [sorted((m.step, float(np.float32(m.value))) for m in one) for one in tracked]
+    assert sorted(rounded) == sorted(curves(folder)["loss"] for folder in folders)
 
 
 @pytest.mark.release

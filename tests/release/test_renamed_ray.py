@@ -61,8 +61,8 @@ def test_tune_and_train_store_whole_curves_through_a_restart(tmp_path):
     path = os.pathsep.join([str(copy.parent), os.environ["PYTHONPATH"]])
     warnings = our_warnings(run_script(tmp_path, SCRIPT, env=os.environ | {"PYTHONPATH": path}))
     off = [one for one in (*tune.OPTIONAL, *train.OPTIONAL) if last_words([one]) & words]
-    assert [sum(one.what in warning for warning in warnings) for one in off] == [1] * 7
-    assert len(warnings) == 7
+    assert [sum(one.what in warning for warning in warnings) for one in off] == [1] * 8
+    assert len(warnings) == 8
     [trial] = tmp_path.glob("tune/run/lambda_*")
     for folder in (trial, tmp_path / "train/run/tensorboard/rank_0"):
         assert curves(folder) == {"a": line(range(4))}
