@@ -46,7 +46,7 @@ def database(tmp_path_factory):
     import mlflow
 
     uri = f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
-    mlflow.MlflowClient(uri).search_experiments()  # now: MLflow 3.0 then removes pytest's handlers
+    mlflow.MlflowClient(uri).search_experiments()  # now, as it may remove pytest's handlers
     return uri
 
 
@@ -309,9 +309,7 @@ def test_a_missing_library_names_the_extra(monkeypatch, kind, extra):
         kind()
 
 
-def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(
-    database, tmp_path, monkeypatch
-):
+def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(database, tmp_path):
     with log_to(tmp_path / "live", trackers=[MLflowTracker(database, "export")]):
         log_series("a@1", range(5), range(5))
         log_image("image", np.zeros((2, 2)), 0)
@@ -325,7 +323,6 @@ def test_an_export_to_mlflow_goes_on_with_a_live_run_and_doubles_nothing(
     shutil.rmtree(tmp_path / "live/multistep_sent")  # release 0.2 left no such record
     export(tmp_path, MLflowTracker(database, "export"))
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", database)  # MLflow 3.0 lists artifacts only there
     client, runs = mlflow_runs(database, "export")
     live, stored = sorted(runs, key=lambda run: run.info.run_name)
     assert [list(run.curves.values()) for run in (live, stored)] == [[line(range(6))], [[(5, 5)]]]
@@ -390,7 +387,7 @@ def test_an_exported_run_has_its_own_start_and_end(tmp_path, database):
 ROWS = [{"prompt": "a | b\n<script>", "id": "007", "score": 0.123456789012345}, {"score": 1}]
 
 
-def test_tables_on_mlflows_server_and_in_wandb(tmp_path, warned):
+def test_tables_on_mlflows_server_and_in_wandb(tmp_path, monkeypatch, warned):
     with MLflowServer(tmp_path) as server:
         trackers = [MLflowTracker(server.url, "tables"), WandbTracker(mode="offline", dir=tmp_path)]
         with log_to(tmp_path / "block", trackers=trackers):
@@ -399,6 +396,7 @@ def test_tables_on_mlflows_server_and_in_wandb(tmp_path, warned):
         client, [run] = mlflow_runs(server.url, "tables")
         listed = json.loads(run.data.tags["mlflow.loggedArtifacts"])
         stored = client.download_artifacts(run.info.run_id, listed[1]["path"], str(tmp_path))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)  # MLflow 3.7 loads tables only there
         assert len(client.load_table(run.info.experiment_id, listed[0]["path"])) == 2
     data = [list(ROWS[0].values()), [None, None, 1]]
     assert listed == [{"path": f"tables/val/samples/{n}.json", "type": "table"} for n in (1, 2)]
