@@ -53,7 +53,8 @@ def seconds(work):
 @contextmanager
 def block(actors=()):
     with tempfile.TemporaryDirectory() as folder, log_to(folder, workers=True):
-        on_each(actors, lambda number: log(f"warm-up/{number}", 0))
+        if actors:  # `ray.get` of nothing would start a cluster
+            on_each(actors, lambda number: log(f"warm-up/{number}", 0))
         yield
 
 
