@@ -29,7 +29,7 @@ def test_an_installed_copy_runs_two_examples_and_shows_them(tmp_path, monkeypatc
         assert "ray_multistep_logger/py.typed" in zipfile.ZipFile(wheel).namelist()
 
     subprocess.run([sys.executable, "-m", "venv", "env"], check=True)
-    pip("env/bin/python", "install", f"ray-multistep-logger[view] @ {requirement}")
+    pip("env/bin/python", "install", "--no-compile", f"ray-multistep-logger[view] @ {requirement}")
     shutil.copy(ROOT / "examples/quickstart.py", tmp_path)
     subprocess.run([tmp_path / "env/bin/python", "quickstart.py"], check=True)
 
