@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -142,7 +143,19 @@ def test_wandb_takes_every_key_and_kind(tmp_path, warned):
     assert "cannot take some names" in renamed
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.fixture
+def mlflows_globals(monkeypatch):
+    """Ray's callback sets these for the process, and they would steer later tests' runs."""
+    import mlflow
+
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+    with mock.patch.dict(os.environ):
+        yield
+        mlflow.set_tracking_uri(None)
+        mlflow.set_registry_uri(None)
+
+
+@pytest.mark.usefixtures("cluster", "mlflows_globals")
 def test_a_trial_that_crashes_is_one_run_in_both(tmp_path, database, warned):
     from ray.air.integrations.mlflow import MLflowLoggerCallback
 
