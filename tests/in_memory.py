@@ -123,9 +123,11 @@ class Network:
         return [None]
 
     def create(self, kind, name, *arguments):
-        if self.down or name in self.mailboxes:
-            return None
-        return self.mailboxes.setdefault(name, kind(*arguments))
+        with self._lock:
+            if self.down or name in self.mailboxes:
+                return None
+            self.mailboxes = self.mailboxes | {name: kind(*arguments)}  # others may be reading it
+            return self.mailboxes[name]
 
     def find(self, name):
         return self.mailboxes.get(name)
@@ -134,7 +136,8 @@ class Network:
         return name in self.mailboxes
 
     def kill(self, mailbox=None):
-        self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
+        with self._lock:
+            self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
 
     def job(self):
         return "job"
@@ -182,7 +185,7 @@ class Network:
             raise TimeoutError
         if not ticket.answer:
             self._run(ticket)
-        if self._fault():
+        if not ticket.answer or self._fault():
             raise ConnectionError("ActorUnavailableError")
         return ticket.answer[0] if ticket.method in ROLL else copied(ticket.answer[0])
 
@@ -190,7 +193,10 @@ class Network:
         return self.random.random() < self.faults
 
     def _run(self, ticket):
+        """A mailbox that has been killed runs nothing more, as with Ray."""
         with self._lock:
+            if ticket.mailbox not in self.mailboxes.values():
+                return
             for _ in range(1 + (ticket.method == "put" and self._fault())):
                 ticket.answer = [getattr(ticket.mailbox, ticket.method)(*ticket.args)]
 

@@ -497,10 +497,10 @@ class BlockOracle(Oracle):
             wait_for(lambda: flush() or self.network.is_enrolled(self.actor))
 
     def finish(self):
-        self.logs([("", "a", False)])
-        self.heal()
+        with self.run:  # a block that a failure left open would take the points of later tests
+            self.logs([("", "a", False)])
+            self.heal()
         self.history.close()
-        self.run.close()
         kept = self.history.serials()
         self.leftovers = [one for one in self.leftovers if one[1].serial not in kept]
         self.check(self.folder, 0, ITEMS * self.is_replayed)
