@@ -69,10 +69,15 @@ class RollMailbox(MultiStepMailbox):
             return self._settings, number, self._bell_after(self._number)
 
     def answer(self, process: Process, number: int | None) -> list[Any]:
-        """Give the next bell. With no `number`, the process leaves."""
+        """Give the next bell. With no `number`, the process leaves.
+
+        One that is not on this roll is answering an earlier mailbox, and has to enrol again.
+        """
         with self._changed:
+            if process not in self._answers:
+                return []
             if number is None:
-                self._answers.pop(process, None)
+                del self._answers[process]
             else:
                 self._answers[process] = number
             if number in (None, self._number):

@@ -1,0 +1,53 @@
+"""An actor that answers a roll call late, when the mailbox that asked has gone."""
+
+import threading
+
+import pytest
+
+from helpers import wait_for
+from in_memory import in_an_actor
+from ray_multistep_logger import flush, log, log_to, mark_checkpoint
+from ray_multistep_logger._base import limits
+from ray_multistep_logger._hosts.plain.workers import Member
+from ray_multistep_logger._recording import router
+from readers import curves
+
+
+@pytest.fixture
+def late_actor(network, monkeypatch):
+    """Call it in a block. It gives an actor that missed a roll call, and what lets that go on."""
+
+    def make():
+        actor = Member(router.scope().recorder.address().mailbox)
+        mark_checkpoint("answered")
+        is_held, may_go_on, send = threading.Event(), threading.Event(), actor._sender.send
+        actor._sender.send = lambda *given: (is_held.set(), may_go_on.wait(), send(*given))
+        with monkeypatch.context() as patch:
+            patch.setattr(limits, "ROLL_PATIENCE", 0)
+            mark_checkpoint("missed")
+        is_held.wait()
+        return actor, may_go_on.set
+
+    return make
+
+
+def test_it_hears_the_first_mark_of_a_new_mailbox(network, late_actor, tmp_path):
+    with log_to(tmp_path, workers=True):
+        actor, go_on = late_actor()
+        network.kill()
+        flush()
+        go_on()
+        wait_for(lambda: network.is_enrolled(actor))
+        with in_an_actor(actor):
+            log("a", 1, 0)
+        mark_checkpoint("saved")
+        assert curves(tmp_path) == {"a": [(0, 1)]}
+
+
+def test_it_leaves_the_old_block_so_that_its_next_call_finds_the_new(network, late_actor, tmp_path):
+    with log_to(tmp_path / "old", workers=True):
+        actor, go_on = late_actor()
+    with log_to(tmp_path / "new", workers=True):
+        go_on()
+        wait_for(lambda: not actor.is_enrolled() or network.is_enrolled(actor))
+        assert not network.is_enrolled(actor)
