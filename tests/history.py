@@ -57,13 +57,16 @@ class History:
     def leftovers(self, resumed):
         """Give the points of this dead attempt, each with the ranks whose curves are cut back.
 
-        TensorBoard cannot empty a curve, and we cut no image or text back.
+        TensorBoard cannot empty a curve or hide a step before the first that is written again, and
+        we cut no image or text back.
         """
         self.close()
         for curve, points in self.curves.items():
             kept = resumed.curves.get(curve, {})
             cut = kept[max(kept)].ranks if kept and curve[1] not in ITEMS else 0
-            yield from ((curve, p, cut) for p in points.values() if kept.get(p.step) != p)
+            for point in points.values():
+                if kept.get(point.step) != point:
+                    yield curve, point, cut if point.step >= min(kept, default=0) else 0
 
 
 def seen_by(rank, point):

@@ -485,6 +485,7 @@ class BlockOracle(Oracle):
             recorder.abandon()
             self.network.kill()
             outlet._driver.receiver = None
+            outlet._run.journal.forget()  # or closing would write the open windows
             outlet.close()
         self.run.close()
         name = None if pick is None or not self.saved else [*self.saved][pick % len(self.saved)]

@@ -87,6 +87,18 @@ def test_any_mark_can_be_resumed_even_if_its_curves_were_hidden(tmp_path):
     assert_all_readers_show(tmp_path, {"a": [*line(range(5)), (5, -1)]})
 
 
+def test_a_point_before_the_first_step_of_a_hidden_curve_stays(tmp_path):
+    """TensorBoard hides points only from the step of a new one on."""
+    with log_to(tmp_path):
+        log("a", 1, 5)
+        mark_checkpoint("first")
+    with log_to(tmp_path):
+        log_series("a", [2, 2], [0, 7])
+    with log_to(tmp_path, resume="first"):
+        log("a", 3)
+    assert_all_readers_show(tmp_path, {"a": [(0, 2), (5, 1), (6, 3)]})
+
+
 def test_a_run_that_was_moved_with_its_checkpoints(tmp_path, warned):
     with log_to(tmp_path / "old/run"):
         log("a", 0)
