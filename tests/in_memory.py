@@ -18,6 +18,7 @@ from ray_multistep_logger import MultiStepLoggerCallback
 from ray_multistep_logger._base import limits as _limits
 from ray_multistep_logger._base.messages import Source
 from ray_multistep_logger._delivery import calls, transport
+from ray_multistep_logger._delivery.roll import RollMailbox
 from ray_multistep_logger._hosts import discovery
 from ray_multistep_logger._hosts.train.controller import Controller, TrainOptions
 from ray_multistep_logger._hosts.train.worker import Worker
@@ -137,7 +138,12 @@ class Network:
 
     def kill(self, mailbox=None):
         with self._lock:
-            self.mailboxes = {n: m for n, m in self.mailboxes.items() if mailbox not in (m, None)}
+            dead = [one for one in self.mailboxes.values() if mailbox in (one, None)]
+            self.mailboxes = {name: one for name, one in self.mailboxes.items() if one not in dead}
+            for roll in (one for one in dead if isinstance(one, RollMailbox)):
+                with roll._changed:  # or a roll call's thread would outlive the test
+                    roll._answers, roll._awaited = {}, set()
+                    roll._changed.notify_all()
 
     def job(self):
         return "job"
