@@ -105,6 +105,8 @@ class Folder:
         if finish or is_retry or finish_in <= 0 or len(data) > limits.REWRITE_BYTES:
             file.put(data)
             self._end_file()
+        elif len(data) == self._size:  # nothing is new, so the earlier draft is this one
+            return finish_in
         else:
             draft.put(data)
             self._size = len(data)

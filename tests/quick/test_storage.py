@@ -12,7 +12,7 @@ import pytest
 import readers
 from helpers import line, run_script, wait_for
 from ray_multistep_logger import read_scalars
-from ray_multistep_logger._base.messages import POINT, SCALAR, Points
+from ray_multistep_logger._base.messages import POINT, SCALAR, Points, Update
 from ray_multistep_logger._delivery.mailbox import Address
 from ray_multistep_logger._delivery.outbox import Outbox
 from ray_multistep_logger._files import folder
@@ -102,6 +102,19 @@ def test_a_draft_becomes_an_event_file_with_no_further_point(tmp_path, limits):
         driver.sync()
     wait_for(lambda: curves(tmp_path) == {"a": line(range(3))})
     driver.close()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_write_that_adds_nothing_takes_nothing_away(tmp_path, kind, warned):
+    driver = Driver(Unreliable(kind).at(tmp_path))
+    for step in range(3):
+        write(driver, [step])
+        driver.sync()
+        driver.journal.emit([Update("", SCALAR, {}, {}, [])])
+        driver.sync()
+    driver.close()
+    assert curves(tmp_path) == {"a": line(range(3))}
+    assert warned() == []
 
 
 def test_a_second_writer_may_recover_the_draft_of_one_that_is_alive(tmp_path, warned):
