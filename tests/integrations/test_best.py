@@ -88,7 +88,9 @@ def test_a_scheduler_and_an_exception_are_reasons_and_the_last_iteration_is_none
     scheduler = getattr(schedulers, name)(metric="score", mode="max", max_t=4, reduction_factor=2)
     cases = [0.21, 0.22, 0.23, 0.2, 0.19, 0.01] if name.startswith("Hyper") else [-2, 0.2, 0.01]
     options = {"reuse_actors": True, "raise_on_failed_trial": False}
-    options |= {} if name.startswith("Hyper") else {"max_concurrent_trials": 1}
+    # HyperBand itself leaves a trial paused for ever if that is saving as its bracket ends.
+    one_at_a_time = {"resources_per_trial": {"cpu": 6}}
+    options |= one_at_a_time if name.startswith("Hyper") else {"max_concurrent_trials": 1}
     run(Model, tmp_path, cases=cases, scheduler=scheduler, **options)
     rows = summarize(tmp_path, "val/loss", config=True).set_index("config/case")
     assert rows["reason"][0.2] is None
