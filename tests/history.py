@@ -21,6 +21,7 @@ class History:
 
     curves: dict = field(default_factory=dict)  # by sub-run and key, then by step
     windows: dict = field(default_factory=dict)  # the open ones, each as its point so far
+    begun: list = field(default_factory=list)  # each window as it stood before a later value
     saved_steps: dict = field(default_factory=dict)  # each curve's last at the latest checkpoint
     set_step: int | None = None
     owned_step: int | None = None  # the one that was set at this attempt's latest checkpoint
@@ -37,6 +38,7 @@ class History:
         held = self.windows.get(curve)
         if held and held.step // WINDOW == point.step // WINDOW:
             point = point._replace(value=held.value + point.value)
+            self.begun.append((curve, held))
         else:
             self.close(curve)
         self.windows[curve] = point
@@ -48,6 +50,7 @@ class History:
 
     def save(self):
         self.close()
+        self.begun.clear()
         self.owned_step = self.set_step
         self.saved_steps = {curve: self.last_step(curve) for curve in self.curves}
 
@@ -58,13 +61,13 @@ class History:
         """Give the points of this dead attempt, each with the ranks whose curves are cut back.
 
         TensorBoard cannot empty a curve or hide a step before the first that is written again, and
-        we cut no image or text back.
+        we cut no image or text back. A window's last values may have died with their worker.
         """
         self.close()
         for curve, points in self.curves.items():
             kept = resumed.curves.get(curve, {})
             cut = kept[max(kept)].ranks if kept and curve[1] not in ITEMS else 0
-            for point in points.values():
+            for point in [*points.values(), *(p for c, p in self.begun if c == curve)]:
                 if kept.get(point.step) != point:
                     yield curve, point, cut if point.step >= min(kept, default=0) else 0
 
